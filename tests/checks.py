@@ -41,3 +41,12 @@ def flagged():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", mf.FitWarning)
         yield
+
+
+def gappy_curves(fits=40):
+    """x, y and weights of (fits, 30). Tests that share this shape share their compiled programs."""
+    rng = np.random.default_rng(1)
+    x, weights = rng.uniform(-1, 2, (fits, 30)), rng.uniform(0.2, 5, (fits, 30))
+    y = 1 + rng.normal(size=(fits, 1)) * x - x**2 + rng.standard_t(3, x.shape) * (1 + abs(x)) / 2
+    y[rng.random(y.shape) < 0.15], weights[rng.random(y.shape) < 0.05] = np.nan, 0
+    return x, y, weights

@@ -71,7 +71,7 @@ def test_dependent_columns_are_nan_and_the_rest_survives():
 def test_a_constant_y_is_not_significant():
     fit = mf.fit(range(10), [0.1] * 10)
     assert (fit.coef.tolist(), fit.stderr.tolist(), fit.status) == ([0.1, 0], [0, 0], Status.OK)
-    assert np.isnan(fit.r2)
+    assert np.isnan([fit.r2, *fit.pvalue]).all()
 
 
 def test_r2_without_an_intercept_is_uncentred():

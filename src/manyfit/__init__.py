@@ -1,14 +1,20 @@
 """Thousands to millions of least-squares regressions in one call."""
 
 from manyfit.bases.basis import Basis
+from manyfit.bases.categories import categorical
 from manyfit.bases.fourier import fourier
-from manyfit.bases.functions import cos, exp, hinge, log, sin
+from manyfit.bases.functions import cos, exp, hinge, log, rbf, sin
+from manyfit.bases.orthogonal import chebyshev, legendre
 from manyfit.bases.powers import linear, poly
+from manyfit.bases.splines import spline
 from manyfit.bases.term import term
 from manyfit.fitting import fit, lstsq
 from manyfit.results.fit import Fit
+from manyfit.results.probability import fdr
 from manyfit.solvers.descent import GradientDescent
+from manyfit.solvers.huber import Huber
 from manyfit.solvers.quantile import Quantile
+from manyfit.solvers.sandwich import NeweyWest
 from manyfit.status import FitWarning, Status
 from manyfit.textbook import design_matrix, gradient, normal_equations
 from manyfit.workflows.comparison import Comparison, compare
@@ -25,29 +31,37 @@ __all__ = [
     "FitWarning",
     "Forward",
     "GradientDescent",
+    "Huber",
     "KFold",
+    "NeweyWest",
     "Quantile",
     "Scores",
     "Selection",
     "Status",
     "TransformedFit",
+    "categorical",
+    "chebyshev",
     "compare",
     "cos",
     "design_matrix",
     "evaluate",
     "exp",
     "exponential",
+    "fdr",
     "fit",
     "fourier",
     "gradient",
     "hinge",
+    "legendre",
     "linear",
     "log",
     "lstsq",
     "normal_equations",
     "poly",
     "power_law",
+    "rbf",
     "select",
     "sin",
+    "spline",
     "term",
 ]

@@ -10,22 +10,23 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit.arithmetic.readings import Reading, Unit
-from manyfit.bases import design as designs
 from manyfit.bases.basis import Basis
 from manyfit.bases.design import Design
 from manyfit.bases.evaluation import apply_transforms, atoms_of
 from manyfit.batching import shapes
 from manyfit.batching.backend import Backend, choose, choose_for
 from manyfit.batching.conversion import Values, as_values
+from manyfit.batching.inputs import Predictors
+from manyfit.batching.learning import plan_for
 from manyfit.batching.task import Task
 from manyfit.moments.rows import turn
 
 
 def design_matrix(x: Any, basis: Basis | None = None, *, intercept: bool = True) -> Any:
     """The columns of `basis` at `x`, as (..., n, p), in the order of a fit's `names`."""
-    plan = designs.plan(basis, shapes.predictor_names(x))
     shapes.require_equal_indexes(x)
-    aligned = shapes.align(shapes.predictors_of(x, plan.predictors))
+    plan, predictors = plan_for(basis, Predictors(x), None, None, None)
+    aligned = shapes.align(predictors)
     backend, plan = choose_for(plan, [values.array for values in aligned.all])
     readings = [backend.reading(shapes.with_a_row(values), aligned.batch) for values in aligned.predictors]
     design = plan.bind([reading.unit for reading in readings], Unit(backend.dtype), bool(intercept))

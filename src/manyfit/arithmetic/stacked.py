@@ -7,6 +7,7 @@ LAPACK, which would be called once per matrix.
 from collections.abc import Sequence
 from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -17,6 +18,14 @@ Tree = TypeVar("Tree")
 def stored(value: Tree) -> Tree:
     """Compute `value` once. Left alone, the compiler repeats cheap steps inside every loop that uses them."""
     return lax.optimization_barrier(value)
+
+
+def fits_first(arrays: Tree) -> Tree:
+    return jax.tree.map(lambda array: jnp.moveaxis(array, -1, 0), arrays)
+
+
+def fits_last(arrays: Tree) -> Tree:
+    return jax.tree.map(lambda array: jnp.moveaxis(array, 0, -1), arrays)
 
 
 def inner(left: Array, right: Array, axis: int = 0) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax
 
@@ -30,6 +30,9 @@ class Scope(Protocol):
 
     def predictor(self, on: str | None) -> Column:
         """The column that `on` names."""
+
+    def coded(self, on: str | None, levels: tuple[Any, ...] | None) -> tuple[Column, tuple[Any, ...]]:
+        """A column of each row's place among the levels, and those: the given ones, or else the data's."""
 
     def outputs(self, transform: Basis, argument: Column) -> tuple[Column, ...]:
         """The columns that a transform makes of `argument`."""
@@ -109,6 +112,9 @@ class _InnerScope:
         if on is not None:
             raise ValueError(f"in a.of(b), give on={on!r} to b: a is applied to {self.column.name}")
         return self.column
+
+    def coded(self, on: str | None, levels: tuple[Any, ...] | None) -> tuple[Column, tuple[Any, ...]]:
+        raise ValueError("categorical takes a predictor as it is, so it cannot be the a of a.of(b)")
 
     def outputs(self, transform: Basis, argument: Column) -> tuple[Column, ...]:
         return self.register(transform, argument)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from manyfit.arithmetic.readings import Unit
-from manyfit.bases.basis import Basis, Column, require_basis, require_within_limit
-from manyfit.bases.functions import Hinge
+from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, require_basis, require_within_limit
 from manyfit.bases.layout import Atom, Layout, Monomial
 from manyfit.bases.transform import Transform
 
@@ -39,13 +38,28 @@ class Design:
         return replace(self, transforms=tuple(t.prepared(dtype) for t in self.transforms))
 
 
-class Plan(NamedTuple):
-    """What a basis asks for, before any array is looked at."""
+class Input(NamedTuple):
+    """A predictor as a basis reads it: as numbers, or as each value's place among `levels`."""
 
-    predictors: tuple[str, ...]  # Those in use, in the order of their sources.
+    name: str
+    levels: tuple[Any, ...] | None = None
+
+
+class Plan(NamedTuple):
+    """What a basis asks for."""
+
+    inputs: tuple[Input, ...]  # Those in use, in the order of their sources.
     columns: tuple[Column, ...]
     transforms: tuple[Transform, ...] = ()
     steps: tuple[Step, ...] = ()
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for name, _ in self.inputs))
+
+    @property
+    def learns(self) -> bool:
+        return any(transform.learns for transform in self.transforms)
 
     def prepared(self, dtype: np.dtype) -> Plan:
         return self._replace(transforms=tuple(transform.prepared(dtype) for transform in self.transforms))
@@ -60,8 +74,8 @@ class Plan(NamedTuple):
         require_within_limit(len(self.columns))
         sources = [Atom(k, unit) for k, unit in enumerate(units)]
         for k, (transform, step) in enumerate(zip(self.transforms, self.steps, strict=True)):
-            if isinstance(transform, Hinge) and transform.date and not sources[step.argument[0]].unit.dated:
-                raise TypeError(f"the knot {transform.date} is a date, but its predictor does not hold dates")
+            if transform.dated and not sources[step.argument[0]].unit.dated:
+                raise TypeError("a knot, bound or centre is a date, but its predictor does not hold dates")
             traits = (Unit(response.dtype), k, transform.reads_all_digits, transform.is_exact)
             sources += [Atom(source, *traits) for source in range(len(sources), len(sources) + step.width)]
         in_use = sorted({source for column in self.columns for source in column.sources})
@@ -72,7 +86,7 @@ class Plan(NamedTuple):
 
 
 def plan_linear(predictors: Sequence[str]) -> Plan:
-    return Plan(tuple(predictors), tuple(Column(name, (k,)) for k, name in enumerate(predictors)))
+    return Plan(tuple(map(Input, predictors)), tuple(Column(name, (k,)) for k, name in enumerate(predictors)))
 
 
 @lru_cache
@@ -81,51 +95,63 @@ def plan_matrix(width: int) -> Plan:
     return plan_linear([f"x{k}" for k in range(width)])
 
 
-def plan(basis: Basis | None, predictors: Sequence[str]) -> Plan:
-    """Expand `basis`, by default linear in every predictor. Predictors it never names are left out."""
+def plan(basis: Basis | None, predictors: Sequence[str], levels_of: Callable[[str], tuple[Any, ...]]) -> Plan:
+    """Expand `basis`, by default linear in every predictor. Predictors it never names are left out.
+
+    `levels_of` finds the levels of a predictor in the data.
+    """
     if basis is None:
         return plan_linear(predictors)
-    scope = _Scope(tuple(predictors))
-    columns = require_basis(basis, "basis").columns(scope)
-    factors = [column.sources for column in columns] + [step.argument for step in scope.steps]
-    in_use = sorted({source for product in factors for source in product if source < len(predictors)} or scope.named)
-    if 0 < len(in_use) < len(predictors):  # With only those, the sources are numbered as the arrays will be.
-        scope = _Scope(tuple(predictors[k] for k in in_use), others=tuple(predictors))
-        columns = basis.columns(scope)
-    return Plan(scope.predictors, columns, tuple(scope.transforms), tuple(scope.steps))
+    # A first round finds the inputs in use. With only those, the sources are numbered as the arrays will be.
+    found = _Scope(tuple(predictors), cache(levels_of), [], first_output=MAX_COLUMNS**2)
+    factors = [c.sources for c in require_basis(basis, "basis").columns(found)] + [s.argument for s in found.steps]
+    in_use = [found.inputs[source] for source in {s for product in factors for s in product if s < found.first_output}]
+    inputs = sorted(in_use or found.inputs or map(Input, predictors), key=lambda given: predictors.index(given.name))
+    scope = _Scope(found.predictors, found.levels_of, list(inputs), first_output=len(inputs))
+    columns = basis.columns(scope)
+    return Plan(tuple(inputs), columns, tuple(scope.transforms), tuple(scope.steps))
 
 
 @dataclass
 class _Scope:
     predictors: tuple[str, ...]
-    others: tuple[str, ...] = ()  # Named by a basis that makes no column of them.
-    named: set[int] = field(default_factory=set)
+    levels_of: Callable[[str], tuple[Any, ...]]
+    inputs: list[Input]
+    first_output: int
     transforms: list[Transform] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     first_source: dict[Any, int] = field(default_factory=dict)
 
     def predictor(self, on: str | None) -> Column:
-        if on is None and len(self.predictors) > 1:
-            raise ValueError(f"x has the predictors {list(self.predictors)}, so each basis needs on=<name>")
-        name = self.predictors[0] if on is None else on
-        if name in self.others and name not in self.predictors:
-            return Column(name, ())
-        if name not in self.predictors:
-            near = get_close_matches(str(name), self.predictors, 1)
-            cure = f"did you mean {near[0]!r}?" if near else "to name predictors, pass x as a mapping"
-            raise ValueError(f"on={on!r} is not among the predictors {list(self.predictors)}; {cure}")
-        self.named.add(source := self.predictors.index(name))
-        return Column(name, (source,))
+        return self._column(Input(self._name(on)))
+
+    def coded(self, on: str | None, levels: tuple[Any, ...] | None) -> tuple[Column, tuple[Any, ...]]:
+        levels = self.levels_of(self._name(on)) if levels is None else levels
+        return self._column(Input(self._name(on), levels)), levels
 
     def outputs(self, transform: Basis, argument: Column) -> tuple[Column, ...]:
         """Equal transforms of one argument share their sources, so that products of them can shift."""
         assert isinstance(transform, Transform)
         names = transform.names(argument)
         leaves, structure = jax.tree.flatten(replace(transform, on=None))
-        numbers = tuple(id(leaf) if isinstance(leaf, jax.core.Tracer) else float(leaf) for leaf in leaves)
+        numbers = tuple(id(a) if isinstance(a, jax.core.Tracer) else np.asarray(a, float).tobytes() for a in leaves)
         key = (structure, numbers, argument.sources)
         if key not in self.first_source:
-            self.first_source[key] = len(self.predictors) + sum(step.width for step in self.steps)
+            self.first_source[key] = self.first_output + sum(step.width for step in self.steps)
             self.transforms.append(transform)
             self.steps.append(Step(argument.sources, len(names)))
         return tuple(Column(name, (k,)) for k, name in enumerate(names, self.first_source[key]))
+
+    def _name(self, on: str | None) -> str:
+        if on is None and len(self.predictors) > 1:
+            raise ValueError(f"x has the predictors {list(self.predictors)}, so each basis needs on=<name>")
+        if on is not None and on not in self.predictors:
+            near = get_close_matches(str(on), self.predictors, 1)
+            cure = f"did you mean {near[0]!r}?" if near else "to name predictors, pass x as a mapping"
+            raise ValueError(f"on={on!r} is not among the predictors {list(self.predictors)}; {cure}")
+        return self.predictors[0] if on is None else on
+
+    def _column(self, given: Input) -> Column:
+        if given not in self.inputs:
+            self.inputs.append(given)
+        return Column(given.name, (self.inputs.index(given),))

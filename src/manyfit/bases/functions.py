@@ -1,4 +1,4 @@
-"""Single columns: logarithms, exponentials, waves and hinges."""
+"""Logarithms, exponentials, waves, hinges and bumps."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from manyfit.arithmetic.times import TIME_TYPES, as_numpy_time, in_days
+from manyfit.arithmetic.times import as_numpy_time, in_days
 from manyfit.arithmetic.twofold import Twofold
 from manyfit.bases.basis import Basis, Column
-from manyfit.bases.transform import Transform, number, shown
+from manyfit.bases.transform import Transform, is_date, number, numbered, places, plain, shown
 
 
 @jax.tree_util.register_dataclass
@@ -47,6 +47,21 @@ class Hinge(Transform):
         return jnp.where(beyond <= 0, 0, beyond)
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Bumps(Transform):
+    centers: Twofold
+    width: Any
+
+    reads_all_digits = True
+
+    def names(self, x: Column) -> tuple[str, ...]:
+        return numbered("rbf", x, len(self.centers.high))
+
+    def evaluate(self, x: Twofold) -> Array:
+        return jnp.exp(-0.5 * ((x - self.centers).high / self.width.high) ** 2)
+
+
 def log(*, on: str | None = None) -> Basis:
     """The natural logarithm. A row in use with x <= 0 makes its fit `INVALID`."""
     return Elementary("log", 1.0, on=on)
@@ -69,7 +84,17 @@ def cos(frequency: Any = 1, *, on: str | None = None) -> Basis:
 
 def hinge(knot: Any, *, on: str | None = None) -> Basis:
     """max(x - knot, 0): a change of slope at `knot`, which may be a date or a duration."""
-    if isinstance(knot, TIME_TYPES) and isinstance(date := as_numpy_time(knot), np.datetime64):
-        days = Twofold.nearest(in_days(date, "knot"), np.float64)
-        return Hinge(days, str(np.datetime_as_string(date, unit="auto")), on=on)
+    if is_date(knot):
+        days, date = Twofold.nearest(in_days(knot, "knot"), np.float64), as_numpy_time(knot)
+        return Hinge(days, str(np.datetime_as_string(np.asarray(date), unit="auto")), on=on, dated=True)
     return Hinge(number(knot, "knot"), None, on=on)
+
+
+def rbf(centers: Any, width: Any, *, on: str | None = None) -> Basis:
+    """exp(-½((x - c) / width)²) for each centre c. Centres may be dates, and the width a duration."""
+    (where, dated), width = places(centers, "centers"), number(width, "width")
+    if not len(where.high):
+        raise ValueError("centers is empty")
+    if (known := plain(width)) is not None and known <= 0:
+        raise ValueError(f"width must be positive, got {known}")
+    return Bumps(where, width, on=on, dated=dated)

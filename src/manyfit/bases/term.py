@@ -1,6 +1,6 @@
-"""A column from the user's own function."""
+"""Columns from the user's own function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,36 +27,40 @@ class _Traced:
 @dataclass(frozen=True)
 class Term(Transform):
     function: Callable[[Array], Any] = field(metadata={"static": True})
-    name: str = field(metadata={"static": True})
+    labels: tuple[str, ...] = field(metadata={"static": True})
     traced: _Traced | None = field(default=None, metadata={"static": True})
     captured: tuple[Any, ...] = ()
 
     def names(self, x: Column) -> tuple[str, ...]:
-        return (self.name,)
+        return self.labels
 
     def prepared(self, dtype: np.dtype) -> Transform:
         """Trace afresh, so that what the function captures is current and can be differentiated."""
+        name, count = self.labels[0], len(self.labels)
         scalar = jax.ShapeDtypeStruct((), dtype)
         try:
             closed = jax.make_jaxpr(lambda x: jnp.asarray(self.function(x)))(scalar)
         except (TypeError, IndexError, ValueError) as error:
-            raise TypeError(f"term {self.name!r} must be a function of one number, written with jax.numpy") from error
+            raise TypeError(f"term {name!r} must be a function of one number, written with jax.numpy") from error
         (result,) = closed.out_avals
-        if result.shape or result.dtype.kind == "c":
-            raise TypeError(f"term {self.name!r} must give one real number for each x, but gives {result.str_short()}")
+        if result.shape not in [(count,)] + [()] * (count == 1) or result.dtype.kind == "c":
+            wanted = "one real number" if count == 1 else f"{count} real numbers"
+            raise TypeError(f"term {name!r} must give {wanted} for each x, but gives {result.str_short()}")
         traced = _Traced(self.function, str(closed.jaxpr), closed.jaxpr)
-        return Term(self.function, self.name, traced, tuple(closed.consts), on=self.on)
+        return Term(self.function, self.labels, traced, tuple(closed.consts), on=self.on)
 
     def evaluate(self, x: Twofold) -> Array:
         from jax.extend import core  # It takes a quarter of our time to import.
 
         assert self.traced is not None
         function = core.jaxpr_as_fun(core.ClosedJaxpr(self.traced.jaxpr, self.captured))
-        return jnp.vectorize(lambda value: function(value)[0])(x.high).astype(x.high.dtype)
+        columns = jnp.vectorize(lambda value: function(value)[0].reshape(-1), signature="()->(k)")(x.high[..., 0, :])
+        return columns.swapaxes(-1, -2).astype(x.high.dtype)
 
 
-def term(function: Callable[[Array], Any], name: str, *, on: str | None = None) -> Basis:
-    """One column called `name`: `function` of each x, written with `jax.numpy`."""
-    if not callable(function) or not isinstance(name, str):
-        raise TypeError(f"term takes a function and a name, got {function!r} and {name!r}")
-    return Term(function, name, on=on)
+def term(function: Callable[[Array], Any], name: str | Sequence[str], *, on: str | None = None) -> Basis:
+    """`function` of each x, written with `jax.numpy`. With a list of names it gives one number for each of them."""
+    labels = tuple(name) if isinstance(name, list | tuple) else (name,)
+    if not (callable(function) and labels and all(isinstance(label, str) for label in labels)):
+        raise TypeError(f"term takes a function and a name, or a list of names; got {function!r} and {name!r}")
+    return Term(function, tuple(map(str, labels)), on=on)

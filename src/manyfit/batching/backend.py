@@ -39,6 +39,12 @@ def choose(arrays: Sequence[Any], dtype: Any = None, device: Any = None) -> Back
     return Traced(dtype)
 
 
+def choose_like(result: Any, arrays: Sequence[Any] = ()) -> Backend:
+    """For work on an earlier result. With NumPy arrays alone, it is in the precision of that."""
+    is_numpy = not any(isinstance(array, jax.Array) for array in (result, *arrays))
+    return choose([result, *arrays], result.dtype if is_numpy else None)
+
+
 def choose_for(design: Any, arrays: Sequence[Any], dtype: Any = None, device: Any = None) -> tuple[Backend, Any]:
     """The backend, and a `Design` or `Plan` prepared for it. A traced number in a basis counts as input."""
     backend = choose([*arrays, *_tracers(design)], dtype, device)

@@ -14,6 +14,7 @@ import numpy as np
 
 from manyfit.arithmetic.times import TIME_TYPES, as_numpy_time, as_ticks
 from manyfit.batching.response import Response
+from manyfit.labels import is_missing
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Values:
 
 
 def as_values(given: Any, name: str) -> Values:
+    if isinstance(given, Values):
+        return given
     if isinstance(given, Mapping) or hasattr(given, "columns"):
         cure = "pass a dict of its columns as x, and one column as y"
         raise TypeError(f"{name} must be an array of numbers, got a {type(given).__name__}; {cure}")
@@ -74,7 +77,7 @@ def _stack(items: list[Any] | tuple[Any, ...], name: str) -> Any:
 
 
 def _from_objects(array: np.ndarray, name: str) -> Values:
-    items = [None if _is_missing(item) else item for item in np.ma.filled(array, np.nan).flat]
+    items = [None if is_missing(item) else item for item in np.ma.filled(array, np.nan).flat]
     if any(isinstance(item, TIME_TYPES) for item in items):
         if not all(item is None or isinstance(item, TIME_TYPES) for item in items):
             raise TypeError(f"{name} mixes dates or durations with other values")
@@ -85,14 +88,6 @@ def _from_objects(array: np.ndarray, name: str) -> Values:
         return as_values(np.array(times, kinds.pop()).reshape(array.shape), name)
     pairs = np.array([_as_pair(item, name) for item in items], np.complex128).reshape(array.shape)
     return Values(name, pairs if pairs.imag.any() else pairs.real.copy())
-
-
-def _is_missing(item: Any) -> bool:
-    """None, and all that differs from itself or cannot tell: NaN, NaT and pandas' NA."""
-    if item is None or item is np.ma.masked:
-        return True
-    differs = item != item
-    return differs is item if not isinstance(differs, bool | np.bool_) else bool(differs)
 
 
 def _as_pair(item: Any, name: str) -> complex:

@@ -70,27 +70,23 @@ class Host:
         with jax.ensure_compile_time_eval():
             return jax.tree.map(shaped, results)
 
-    def run(self, tasks: Sequence[Task], fits: int | np.ndarray) -> Any:
-        """The last task's results for that many fits, or for those listed, with the fits first."""
-        listed = fits if isinstance(fits, np.ndarray) else None
-        total = fits if isinstance(fits, int) else len(fits)
+    def run(self, tasks: Sequence[Task], fits: int) -> Any:
+        """The last task's results for that many fits, with the fits first."""
         flat = [jax.tree.flatten(task.arguments) for task in tasks]
         operands = [leaf for leaf in flat[0][0] if isinstance(leaf, Operand)]
         if is_accelerator(self.device):
-            blocks, capacity = cutting.device_sizes(tasks, total)
-            chunks, workers = cutting.even_chunks(total, capacity), 2  # One transfers while the other computes.
+            blocks, capacity = cutting.device_sizes(tasks, fits)
+            chunks, workers = cutting.even_chunks(fits, capacity), 2  # One transfers while the other computes.
         else:
             blocks, capacity = cutting.cpu_sizes(tasks)
-            borrowed = listed is None and all(operand.lends for operand in operands)
+            borrowed = all(operand.lends for operand in operands)
             chunks, workers = (
-                cutting.cpu_chunks(total, capacity, max(blocks), borrowed, tasks[0].fit_bytes),
+                cutting.cpu_chunks(fits, capacity, max(blocks), borrowed, tasks[0].fit_bytes),
                 threads.cores(),
             )
 
         def form(leaf: Any) -> Any:
-            if not isinstance(leaf, Operand):
-                return leaf.shape, leaf.dtype
-            return leaf.form if listed is None else leaf.form._replace(place=0)
+            return leaf.form if isinstance(leaf, Operand) else (leaf.shape, leaf.dtype)
 
         stages = tuple(
             programs.Stage(task.kernel, structure, tuple(map(form, leaves)), block, task.fits_last, task.reorders)
@@ -100,13 +96,13 @@ class Host:
         inputs = [leaves if len(chunks) < 3 else list(map(_borrowable, leaves)) for leaves, _ in flat]
         # Spare room in a block holds whatever was there before, unless that could keep a loop running.
         filled = blocks[-1] if any(task.slowness > 1 for task in tasks) else 1
-        collection = Collection(pipeline[-1].packing, total)
+        collection = Collection(pipeline[-1].packing, fits)
 
         def work(chunk: slice) -> None:
             packs: Any = None
             with self.precision(), _allowing_nan():
                 for turn, (program, stage, leaves) in enumerate(zip(pipeline, stages, inputs, strict=True)):
-                    packs = program(*_windows(turn, stage, leaves, chunk, listed, capacity, filled), packs)
+                    packs = program(*_windows(turn, stage, leaves, chunk, capacity, filled), packs)
                 collection.store(chunk, packs)
 
         threads.for_each(chunks, work, workers)
@@ -139,13 +135,7 @@ def _allowing_nan() -> AbstractContextManager[Any]:
 
 
 def _windows(
-    turn: int,
-    stage: programs.Stage,
-    leaves: list[Any],
-    chunk: slice,
-    listed: np.ndarray | None,
-    capacity: int,
-    filled: int,
+    turn: int, stage: programs.Stage, leaves: list[Any], chunk: slice, capacity: int, filled: int
 ) -> tuple[np.ndarray, list[Any]]:
     """A program's `counts` and inputs for one chunk, whose last fit is repeated up to a multiple of `filled`."""
     counts, windows = np.zeros(1 + len(leaves), np.int32), list(leaves)
@@ -153,9 +143,8 @@ def _windows(
     counts[0] = blocks = -(-padded // stage.block)
     for k, leaf in enumerate(leaves):
         if isinstance(leaf, Operand):
-            lent = None if listed is not None else leaf.borrow(chunk.start, blocks * stage.block, capacity)
-            fits = chunk if listed is None else listed[chunk]
-            windows[k], counts[1 + k] = lent or (leaf.copy(fits, stage.leaves[k], capacity, padded, (turn, k)), 0)
+            lent = leaf.borrow(chunk.start, blocks * stage.block, capacity)
+            windows[k], counts[1 + k] = lent or (leaf.copy(chunk, capacity, padded, (turn, k)), 0)
     return counts, windows
 
 

@@ -1,5 +1,6 @@
 """Solving a batch of JAX arrays in one program, which can be traced, mapped and differentiated."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from manyfit.arithmetic.stacked import fits_first
 from manyfit.arithmetic.sums import Summing
 from manyfit.bases.design import Design
 from manyfit.batching import traced
@@ -15,7 +17,7 @@ from manyfit.moments.rows import Rows
 from manyfit.moments.summary import summarise
 from manyfit.solvers import method as methods
 from manyfit.solvers.method import Method, Review
-from manyfit.solvers.solution import Solution
+from manyfit.solvers.solution import Solution, either, with_blanks
 from manyfit.solvers.tangent import linearised
 
 REVIEW_BYTES = 2**24
@@ -38,31 +40,32 @@ def _solve(design: Design, rows: Rows, method: Method) -> Solution:
     )
     fits = len(summary.nobs)
     ridge = None if method.ridge is None else jnp.broadcast_to(method.ridge, fits)
-    solution = _fits_first(methods.solve(design.layout, summary, method.descent, ridge))
+    solution = fits_first(methods.solve(design.layout, summary, replace(method, ridge=ridge)))
     length = rows.y.values.shape[1]
     room = REVIEW_BYTES // (length * design.layout.size * design.layout.dtype.itemsize)
     size = max(1, min(fits, room, max(16, fits // 256)))
     for review in method.reviews(fits) if fits else ():
-        solution = traced.revisit(
-            partial(_review, review, design), review.applies(solution.estimate), solution, rows, size
-        )
+        kernel, chosen = partial(_review, review, design), review.applies(solution)
+        if review.is_for_most:
+            reviewed = kernel(rows, solution)
+            solution = either(chosen, reviewed, with_blanks(solution, reviewed, fits))
+        else:
+            solution = traced.revisit(kernel, chosen, solution, rows, size)
     return solution
 
 
 def _review(review: Review, design: Design, rows: Rows, solution: Solution) -> Solution:
     reviewed = review.kernel(design, rows, solution, Summing.MATRIX, *review.more)
-    return reviewed if review.is_careful else solution._replace(estimate=_fits_first(reviewed))
-
-
-def _fits_first(results: Any) -> Any:
-    return jax.tree.map(lambda array: jnp.moveaxis(array, -1, 0), results)
+    return review.adopt(reviewed, solution) if review.adopt else solution._replace(estimate=fits_first(reviewed))
 
 
 @_solve.defjvp
 def _solve_jvp(primals: tuple[Design, Rows, Method], tangents: tuple[Any, ...]) -> tuple[Solution, Solution]:
     (design, rows, method), changes = primals, tangents
-    if method.quantile is not None:
-        raise NotImplementedError("only fits by the squared loss can be differentiated")
+    if method.loss or method.cov or method.lasso is not None:
+        raise NotImplementedError(
+            "only fits by the squared loss can be differentiated, with no lasso=, nonnegative= or cov="
+        )
     if method.descent and method.descent.stop_at is None:
         raise NotImplementedError("a fixed number of gradient steps (tol=0) cannot be differentiated; the minimum can")
     solution = _solve(*primals)

@@ -5,12 +5,14 @@ of fixed length that starts on one, and the offset in it of its first fit.
 """
 
 import threading
+from collections.abc import Callable
 from math import prod
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from manyfit.arithmetic.readings import off_zero
+from manyfit.arithmetic.readings import Reading, off_zero
 from manyfit.batching.conversion import Values
 
 BOUNDARY = 64
@@ -78,10 +80,9 @@ class Operand:
             return None
         return self.array.reshape(-1)[start : start + length], first * size - start
 
-    def copy(
-        self, fits: slice | np.ndarray, form: Form, capacity: int, padded: int, slot: tuple[int, int]
-    ) -> np.ndarray:
+    def copy(self, fits: slice, capacity: int, padded: int, slot: tuple[int, int]) -> np.ndarray:
         """A window that holds `fits` from its start, then the last of them again up to `padded` fits."""
+        form = self.form
         window = _buffer(slot, form.window(capacity) * form.dtype.itemsize).view(form.dtype)
         shape = form.shape(capacity)
         target = window[: prod(shape)].reshape(shape)
@@ -100,11 +101,14 @@ class Operand:
         """The values of an operand of one fit."""
         return self.array if self.lends else self.take(np.zeros(1, int))
 
+    def selected(self, fits: np.ndarray) -> "Operand":
+        return Gathered(self, fits.__getitem__)
+
     def segments(self, fit: int, start: int, count: int, length: int) -> "Operand":
         """Runs of the rows of one fit, as if each were a fit."""
 
         def cut(array: np.ndarray) -> np.ndarray:
-            rows = array[self._index(array, np.array(fit))]
+            rows = array[np.unravel_index(fit, array.shape[: array.ndim - len(self.form.core)])]
             return rows[start : start + count * length].reshape(count, length, *rows.shape[1:])
 
         array = cut(self.array) if self.mask is None else np.ma.array(cut(self.array), mask=cut(self.mask))
@@ -112,21 +116,59 @@ class Operand:
 
     def _read(self, fits: slice | np.ndarray, target: np.ndarray) -> int:
         """Write `fits` to the start of `target`, in its type, and count them."""
-        source = self.array[self._index(self.array, fits)]
+        source = self._part(self.array, fits)
         target = target[: len(source)]
         if self.source and self.source.response:
             source = self.source.response.forward(source.real.astype(np.float64))
         convert(source, target, is_ticks=bool(self.source and self.source.tick))
         if self.mask is not None:
             missing = np.iinfo(np.int64).min if target.dtype.kind == "i" else np.nan
-            np.copyto(target, missing, where=self.mask[self._index(self.mask, fits)])
+            np.copyto(target, missing, where=self._part(self.mask, fits))
         return len(source)
 
-    def _index(self, array: np.ndarray, fits: slice | np.ndarray) -> Any:
+    def _part(self, array: np.ndarray, fits: slice | np.ndarray) -> np.ndarray:
         batch = array.shape[: array.ndim - len(self.form.core)]
-        if isinstance(fits, slice):
-            return fits if len(batch) == 1 else np.unravel_index(np.arange(fits.start, fits.stop), batch)
-        return np.unravel_index(fits, batch)
+        if len(batch) != 1:
+            return array[np.unravel_index(np.arange(fits.start, fits.stop) if isinstance(fits, slice) else fits, batch)]
+        # `take` is the faster, but would first copy the whole of an array that is not contiguous.
+        is_whole = array.flags.c_contiguous and array.flags.aligned
+        return array.take(fits, 0) if is_whole and not isinstance(fits, slice) else array[fits]
+
+
+class Gathered(Operand):
+    """Each fit is one of another operand's, or an array of them with the given `shape`."""
+
+    lends = False
+
+    def __init__(self, operand: Operand, index_of: Callable[[Any], np.ndarray], shape: tuple[int, ...] = ()) -> None:
+        """`index_of` takes a slice or a list of fits."""
+        self.operand, self.index_of = operand, index_of
+        self.form = Form(shape + operand.form.core, operand.form.dtype, 0)
+
+    def _read(self, fits: slice | np.ndarray, target: np.ndarray) -> int:
+        index = self.index_of(fits)
+        self.operand._read(index.ravel(), target[: len(index)].reshape(index.size, *self.operand.form.core))
+        return len(index)
+
+
+def for_each_fit(arrays: Any, fits: int, *, share: bool = True) -> Any:
+    """Arrays that have their fits first, as operands. One of a single fit serves for all."""
+
+    def operand(array: Any) -> Any:
+        if isinstance(array, Operand):
+            return array if share or not array.form.place else Gathered(array, np.arange(fits).__getitem__)
+        if len(array) < fits and share:
+            return array
+        result = Operand(array, (fits,), array.ndim - 1)
+        result.form = result.form._replace(place=0)
+        return result
+
+    return jax.tree.map(operand, arrays)
+
+
+def rows_in(reading: Reading) -> int:
+    values = reading.values
+    return int(values.form.core[0] if isinstance(values, Operand) else values.shape[1])
 
 
 def convert(source: np.ndarray, target: np.ndarray, *, is_ticks: bool) -> None:

@@ -39,6 +39,13 @@ class Response:
         inverses = {"log": xp.exp, "log10": lambda v: xp.power(10.0, v), "sqrt": xp.square}
         return _elementwise(inverses[self.choice] if isinstance(self.choice, str) else self.choice[1], values)
 
+    def inverse_of_interval(self, low: Any, high: Any) -> tuple[Any, Any]:
+        xp = low.__array_namespace__()
+        if self.choice == "sqrt":  # No y has a negative root.
+            low, high = xp.maximum(low, 0), xp.maximum(high, 0)
+        ends = self.inverse(low), self.inverse(high)
+        return xp.minimum(*ends)[()], xp.maximum(*ends)[()]
+
 
 def _elementwise(function: Callable[[Any], Any], values: Any) -> Any:
     if isinstance(values, jax.Array):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from manyfit.batching.conversion import Values, as_values
+from manyfit.batching.conversion import Values
 from manyfit.batching.floats import as_floats
 
 
@@ -26,24 +26,6 @@ class Aligned(NamedTuple):
     @property
     def width(self) -> int:
         return sum(values.array.shape[-1] for values in self.all)
-
-
-def predictor_names(x: Any) -> tuple[str, ...]:
-    if not isinstance(x, Mapping):
-        return ("x",)
-    if not x or not all(isinstance(name, str) for name in x):
-        raise ValueError(f"x must map at least one name, a string, to its values; got the keys {list(x)}")
-    return tuple(x)
-
-
-def predictors_of(x: Any, names: Sequence[str]) -> list[Values]:
-    if not isinstance(x, Mapping):
-        if len(names) > 1:
-            raise TypeError(f"x must be a mapping with the predictors {list(names)}")
-        return [as_values(x, "x")]
-    if absent := [name for name in names if name not in x]:
-        raise ValueError(f"x lacks the predictors {absent}; it has {list(x)}")
-    return [as_values(x[name], f"x[{name!r}]") for name in names]
 
 
 def require_equal_indexes(*arguments: Any) -> None:

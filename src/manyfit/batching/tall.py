@@ -4,19 +4,14 @@ from dataclasses import replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from manyfit.arithmetic.sums import Summing
 from manyfit.bases.design import Design
-from manyfit.bases.layout import Layout
 from manyfit.batching.host import Host
 from manyfit.batching.task import Task
 from manyfit.moments.rows import Rows
 from manyfit.moments.summary import Summary, count, summarise
-from manyfit.solvers import method
-from manyfit.solvers.descent import Settings
-from manyfit.solvers.solution import Solution
 
 TALL_BYTES = 2**23
 SEGMENT_BYTES = 2**17
@@ -63,7 +58,3 @@ def summarise_all(host: Host, design: Design, rows: Rows, summing: Summing, fits
         return first._replace(products=products, log_weight=log_weight, sizes=parts.sizes.max(0, keepdims=True))
 
     return jax.tree.map(lambda *parts: np.concatenate(parts), *map(summary_of, range(fits)))
-
-
-def solve_summaries(layout: Layout, summaries: Summary, settings: Settings | None, ridge: Any) -> Solution:
-    return method.solve(layout, jax.tree.map(lambda array: jnp.moveaxis(array, 0, -1), summaries), settings, ridge)

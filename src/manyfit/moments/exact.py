@@ -100,16 +100,26 @@ def _factors(
         (Sized(values, size), error),
         (Sized(Twofold.of(one), 0 * one), 0 * one),
     )
-    origins = Twofold.of(jnp.append(origin, one[0, 0]))[:, None]
-    if any(atom.unit.scale != 1 for atom in atoms):
-        origins = join([*(atom.unit.scaled(origins[k : k + 1]) for k, atom in enumerate(atoms)), origins[-1:]], 0)
-    return factors, error, origins
+    return factors, error, _origins(layout, origin)[:, None]
+
+
+def exact_map(layout: Layout, origin: Array) -> Twofold:
+    """(size, size): from working coefficients about `origin` to raw ones."""
+    return _expansion(layout, _origins(layout, origin))
+
+
+def _origins(layout: Layout, origin: Array) -> Twofold:
+    """As numbers, and then the constant's."""
+    origins = Twofold.of(jnp.append(origin, jnp.ones((), origin.dtype)))
+    if all(atom.unit.scale == 1 for atom in layout.atoms):
+        return origins
+    return join([*(atom.unit.scaled(origins[k : k + 1]) for k, atom in enumerate(layout.atoms)), origins[-1:]], 0)
 
 
 def _expansion(layout: Layout, origins: Twofold) -> Twofold:
     """`layout.expansion` as a whole matrix, for origins that end with the constant's."""
-    rows, factor, index = layout.expansion
-    start = Twofold(*(part.astype(layout.dtype) for part in (factor, factor - factor.astype(layout.dtype))))
+    (rows, factor, index), dtype = layout.expansion, origins.high.dtype
+    start = Twofold(*(part.astype(dtype) for part in (factor, factor - factor.astype(dtype))))
     entries, _ = lax.scan(lambda value, level: (value * origins[level], None), start, index)
-    identity = Twofold.of(jnp.eye(layout.size, dtype=layout.dtype))
+    identity = Twofold.of(jnp.eye(layout.size, dtype=dtype))
     return jax.tree.map(lambda whole, part: whole.at[rows].set(part), identity, entries)

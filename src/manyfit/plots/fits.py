@@ -15,7 +15,7 @@ class Series(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     fitted: np.ndarray
-    curve: tuple[np.ndarray, np.ndarray]
+    curve: tuple[np.ndarray, ...]  # Its x and y, then any lower and upper end of its band.
 
 
 def draw_series(all_series: Sequence[Series], x_name: str, ax: Any) -> Any:
@@ -23,7 +23,9 @@ def draw_series(all_series: Sequence[Series], x_name: str, ax: Any) -> Any:
     for panel, (title, x, y, fitted, curve) in zip(axes, all_series, strict=True):
         x, y, fitted = (values[:: 1 + len(values) // MOST_POINTS] for values in (x, y, fitted))
         panel.vlines(x, fitted, y, color="tab:red", linewidth=0.8, alpha=0.6, label="residuals")
-        panel.plot(*curve, color="tab:blue", label="fit")
+        panel.plot(*curve[:2], color="tab:blue", label="fit")
+        if len(curve) > 2 and np.isfinite(curve[2]).any():
+            panel.fill_between(curve[0], *curve[2:], color="tab:blue", alpha=0.2, linewidth=0, label="95% band")
         panel.plot(x, y, "o", color="0.2", markersize=3.5 if len(x) < 200 else 1.5, label="data")
         label(panel, title, x_name, "y")
         if x.dtype.kind == "M":

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from manyfit.arithmetic.readings import Reading
@@ -17,6 +18,7 @@ from manyfit.bases.design import Design
 from manyfit.bases.evaluation import columns_about, combine
 from manyfit.moments.rows import Rows, screen, stand_ins, turn
 from manyfit.solvers.promise import epsilon
+from manyfit.solvers.solution import Solution
 
 
 class Curve(NamedTuple):
@@ -25,6 +27,15 @@ class Curve(NamedTuple):
     level: Any
     factor: Any = None  # With `rank`, where the kernel needs it or some fit may be rank-deficient.
     rank: Any = None
+    meat: Any = None  # With `blind`, for a robust covariance; see `Sandwich`.
+    blind: Any = None
+    reach: Any = None  # Half the width of an interval, where the variance for sigma = 1 is 1.
+
+    @staticmethod
+    def of(solution: Solution, *, with_factor: bool) -> "Curve":
+        geometry, estimate = solution
+        more = (geometry.factor, geometry.rank, *(estimate.sandwich or ())[:2]) if with_factor else ()
+        return Curve(geometry.origin, estimate.working, estimate.level, *more)
 
 
 class Inputs(NamedTuple):
@@ -53,6 +64,29 @@ def leverage(design: Design, curve: Curve, inputs: Inputs) -> Array:
     return jnp.where(determined, weights * variance, jnp.nan) + _nothing_of(inputs, columns)
 
 
+def confidence(design: Design, curve: Curve, inputs: Inputs) -> Array:
+    """The two ends of the interval for the mean, as (fits, 2, rows)."""
+    return _interval(design, curve, inputs, 0)
+
+
+def prediction(design: Design, curve: Curve, inputs: Inputs) -> Array:
+    """The same for a new observation."""
+    weights = jnp.ones((), curve.working.dtype) if inputs.weights is None else inputs.weights.rounded()
+    return _interval(design, curve, inputs, jnp.where(weights >= 0, 1 / weights, jnp.nan))
+
+
+def _interval(design: Design, curve: Curve, inputs: Inputs, noise: Array | int) -> Array:
+    columns = columns_about(design, inputs.predictors, curve.origin)
+    variance = _variance(curve, columns)[0]
+    if curve.meat is not None:
+        along = jnp.where(_kept(curve), _along(curve, columns), 0)
+        is_known = (along * curve.blind[..., None]).sum(1, keepdims=True) ** 2 <= epsilon(along.dtype) * variance
+        spread = jnp.einsum("bij,bjn->bin", curve.meat, along, precision=lax.Precision.HIGHEST)
+        variance = jnp.where(is_known, jnp.maximum((along * spread).sum(1, keepdims=True), 0), jnp.nan)
+    half = curve.reach[:, None, None] * jnp.sqrt(variance + noise)
+    return fitted(design, curve, inputs) + half * np.array([[-1], [1]], half.dtype)
+
+
 def leave_one_out(design: Design, curve: Curve, inputs: Inputs) -> Array:
     """The mean squared error of predicting each row from all the others, as (fits, 1, 1)."""
     assert inputs.y is not None
@@ -70,7 +104,7 @@ class Using:
 
 
 def evaluate(using: Using, design: Design, curve: Curve, inputs: Inputs) -> Array:
-    return using.kernel(design, curve, turn(inputs))[:, 0]
+    return using.kernel(design, curve, turn(inputs))
 
 
 def evaluate_differentiably(using: Using, design: Design, curve: Curve, inputs: Inputs) -> Array:
@@ -79,15 +113,23 @@ def evaluate_differentiably(using: Using, design: Design, curve: Curve, inputs: 
     plain = lax.stop_gradient(using.kernel(design, curve, inputs))
     sound = jnp.isfinite(plain)
     curve = jax.tree.map(lambda array: jnp.where(jnp.isfinite(array), array, 0), curve)
-    return jnp.where(sound, using.kernel(design, curve, stand_ins(inputs, sound)), plain)[:, 0]
+    return jnp.where(sound, using.kernel(design, curve, stand_ins(inputs, sound.all(1, keepdims=True))), plain)
 
 
 def _variance(curve: Curve, columns: list[Array]) -> tuple[Array, Array]:
     """That of each prediction for sigma = 1, and whether the data determine the prediction at all."""
-    along = combine([column[:, None] for column in columns], curve.factor.swapaxes(1, 2))[:, :, 0] ** 2
-    kept = (jnp.arange(along.shape[1]) < curve.rank[:, None])[..., None]
+    along, kept = _along(curve, columns) ** 2, _kept(curve)
     variance, null = (jnp.where(mask, along, 0).sum(1, keepdims=True) for mask in (kept, ~kept))
     return variance, (null <= variance) | kept.all(1, keepdims=True)
+
+
+def _along(curve: Curve, columns: list[Array]) -> Array:
+    """Each row in the orthonormal columns, as (fits, p, rows)."""
+    return combine([column[:, None] for column in columns], curve.factor.swapaxes(1, 2))[:, :, 0]
+
+
+def _kept(curve: Curve) -> Array:
+    return (jnp.arange(curve.factor.shape[2]) < curve.rank[:, None])[..., None]
 
 
 def _nothing_of(inputs: Inputs, columns: list[Array]) -> Array | int:

@@ -33,9 +33,9 @@ def draw(fit: Any, model: Model, x: Any, y: Any, ax: Any) -> Any:
         raise ValueError(f"plot needs one series for each fit of the shape {fit.shape}, but x gives {predicted.shape}")
     fit.residuals(x, y)  # Names any mistake in the shape of y.
     fitted, observed = by_fit(predicted, "x"), by_fit(y, "y")
-    has_curve = not model.is_matrix and len(model.predictors) == 1
+    has_curve = not model.is_matrix and len(model.inputs) == 1 and model.inputs[0].levels is None
     across = by_fit(x[model.predictors[0]] if isinstance(x, Mapping) else x, "x") if has_curve else fitted
-    as_given = _as_dates if has_curve and model.dated[0] else np.asarray
+    as_given: Any = _as_dates if has_curve and model.dated[0] else np.asarray
 
     def series(index: tuple[int, ...]) -> Series:
         one, shown = fit[index], np.isfinite(across[index]) & np.isfinite(observed[index])
@@ -43,8 +43,8 @@ def draw(fit: Any, model: Model, x: Any, y: Any, ax: Any) -> Any:
         grid = as_given(np.linspace(points.min(), points.max(), CURVE_POINTS) if len(points) else points)
         outcome = f"R² = {float(one.r2):.3f}" if one.ok else Status(int(one.status)).name
         title = f"{list(index)}  {outcome}" if index else outcome
-        curve = np.asarray(one.predict(grid)) if has_curve else grid
-        return Series(title, as_given(points), observed[index][shown], fitted[index][shown], (grid, curve))
+        curve = (grid, *map(np.asarray, (one.predict(grid), *one.interval(grid)))) if has_curve else (grid, grid)
+        return Series(title, as_given(points), observed[index][shown], fitted[index][shown], curve)
 
     return draw_series(
         list(map(series, np.ndindex(fit.shape))), model.predictors[0] if has_curve else "fitted value", ax

@@ -12,8 +12,9 @@ import numpy as np
 
 from manyfit.bases.design import Design
 from manyfit.batching.floats import as_floats
-from manyfit.results import curves, drawing, prediction, printing
-from manyfit.results.guarded import filled, log, matmul, over_root, product, ratio, where_it_holds
+from manyfit.results import contrasts, curves, drawing, prediction, printing, probability
+from manyfit.results.correlation import correlation
+from manyfit.results.guarded import log, over_root, product, ratio, root, where_it_holds
 from manyfit.results.model import Model
 from manyfit.solvers.solution import Solution
 from manyfit.status import Status
@@ -57,9 +58,10 @@ class Fit:
 
     @property
     def rank(self) -> Any:
-        """The rank of the design. Under a ridge penalty, the smaller of its numbers of rows and columns."""
+        """The rank of the design. Under a penalty, at most the smaller of its numbers of rows and columns."""
         geometry = self._solution.geometry
-        return _read_only(geometry.rank) if geometry.ridge is None else self._xp.minimum(geometry.rank, geometry.nobs)
+        is_penalised = geometry.ridge is not None or geometry.is_sparse is not None
+        return self._xp.minimum(geometry.rank, geometry.nobs) if is_penalised else _read_only(geometry.rank)
 
     @property
     def nobs(self) -> Any:
@@ -95,26 +97,66 @@ class Fit:
         return 1 - product(share, share)
 
     @property
+    def adj_r2(self) -> Any:
+        """R², adjusted for the number of coefficients."""
+        geometry, estimate = self._solution
+        share = ratio(self.sigma, over_root(estimate.total_norm, geometry.nobs - geometry.has_constant))
+        return 1 - product(share, share)
+
+    @property
     def stderr(self) -> Any:
         """(..., p): the standard error of each coefficient."""
-        return product(self._inferred(self.sigma)[..., None], self._solution.geometry.unit_stderr)
+        geometry, estimate = self._solution
+        classical = product(self._inferred(self.sigma)[..., None], geometry.unit_stderr)
+        return classical if estimate.sandwich is None else product(classical, estimate.sandwich.ratio)
 
     @property
     def cov(self) -> Any:
         """(..., p, p): the covariance of the coefficients."""
-        geometry, layout, stderr = self._solution.geometry, self._design.layout, self.stderr
-        xp = stderr.__array_namespace__()
-        with np.errstate(all="ignore"):
-            to_reported = xp.moveaxis(layout.map_to_reported(xp.moveaxis(geometry.origin, -1, 0)), (0, 1), (-2, -1))
-            kept = xp.arange(layout.reported) < geometry.rank[..., None, None]
-            factor = matmul(
-                to_reported[..., -layout.reported :, :],
-                xp.where(kept & xp.isfinite(geometry.factor), geometry.factor, 0),
-            )
-            # Rows of unit length give the correlations; the standard errors carry the scale, to all their digits.
-            factor = filled(ratio(factor, geometry.unit_stderr[..., None]))
-            correlation = xp.where(xp.eye(layout.reported, dtype=bool), 1, matmul(factor, factor.swapaxes(-1, -2)))
-        return product(correlation, product(stderr[..., :, None], stderr[..., None, :]))
+        stderr = self.stderr
+        # The standard errors carry the scale, to all their digits.
+        return product(
+            correlation(self._design.layout, self._solution), product(stderr[..., None], stderr[..., None, :])
+        )
+
+    @property
+    def tvalue(self) -> Any:
+        """(..., p): each coefficient over its standard error."""
+        return ratio(self.coef, self.stderr)
+
+    @property
+    def pvalue(self) -> Any:
+        """(..., p): two-sided, from the t distribution with each fit's own `dof`."""
+        return probability.tail(self.tvalue, 1, self.dof[..., None])
+
+    def conf_int(self, level: float = 0.95) -> Any:
+        """(..., p, 2): the lower and the upper end of each coefficient's confidence interval."""
+        half = product(probability.critical_t(level, self.dof, self.coef.dtype)[..., None], self.stderr)
+        return self._xp.stack([self.coef - half, self.coef + half], -1)
+
+    @property
+    def fvalue(self) -> Any:
+        """The F statistic of the model against a constant alone, or against zero if it holds no constant."""
+        estimate = self._solution.estimate
+        if estimate.sandwich is not None:
+            return where_it_holds(self._slopes > 0, estimate.sandwich.fvalue)
+        total, left = (
+            ratio(norm, self._inferred(self.sigma)) for norm in (estimate.total_norm, estimate.residual_norm)
+        )
+        return ratio(product(self._xp.maximum(total - left, 0), total + left), self._slopes.astype(total.dtype))
+
+    @property
+    def f_pvalue(self) -> Any:
+        return probability.tail(root(self.fvalue), self._slopes, self.dof)
+
+    def test(self, contrast: Any, value: Any = 0) -> contrasts.Test:
+        """Test that `contrast` times the coefficients is `value`.
+
+        A vector, a name or `{name: weight}` gives a t test; a matrix, or a list of those, gives an F test.
+        """
+        return contrasts.run(
+            self._design.layout, self.names, self._solution, self._inferred(self.sigma), contrast, value
+        )
 
     @property
     def aic(self) -> Any:
@@ -166,8 +208,29 @@ class Fit:
             raise ValueError("leverage takes weights= if the fit was weighted, and not otherwise")
         return self._apply(curves.leverage, x, weights=weights)
 
+    def interval(self, x: Any, kind: str = "confidence", level: float = 0.95, weights: Any = None) -> tuple[Any, Any]:
+        """The lower and the upper ends, at `x`, for the mean ("confidence") or for a new observation ("prediction").
+
+        weights: those of the new observations; needed after a weighted fit.
+        """
+        if kind not in ("confidence", "prediction"):
+            raise ValueError(f"kind must be 'confidence' or 'prediction', got {kind!r}")
+        if kind == "confidence" and weights is not None:
+            raise ValueError("weights= is for kind='prediction'; the interval for the mean does not depend on them")
+        if kind == "prediction" and weights is None and self._solution.geometry.log_weight is not None:
+            raise ValueError("after a weighted fit, a prediction interval needs the new observations' weights=")
+        reach = product(probability.critical_t(level, self.dof, self.coef.dtype), self._inferred(self.sigma))
+        low, high = prediction.apply(
+            getattr(curves, kind), self._model, self._design, self._solution, x, None, weights, reach
+        )
+        return self._model.response.inverse_of_interval(low, high) if self._model.response else (low, high)
+
+    def summary(self, level: float = 0.95) -> printing.Text:
+        """The coefficients' tests and intervals as text: a table for each of a few fits, or their spread over many."""
+        return printing.summary(self, level)
+
     def plot(self, x: Any, y: Any, ax: Any = None) -> Any:
-        """Draw the data, the curve and the residuals: in a grid for a few fits. For many, the coefficients' spread.
+        """Draw the data, the curve with its 95% band and the residuals, for a few fits. For many, the coefficients.
 
         `ax` is Matplotlib's axes, or one for each panel; the same is returned.
         """
@@ -221,13 +284,18 @@ class Fit:
         per_row = 2 * log(over_root(estimate.residual_norm, rows)) + 1 + math.log(2 * math.pi)
         return self._inferred(product(rows, per_row) - (0 if geometry.log_weight is None else geometry.log_weight))
 
+    @property
+    def _slopes(self) -> Any:
+        return self.rank - self._solution.geometry.has_constant
+
     def _inferred(self, statistic: Any) -> Any:
-        """NaN under a penalty or another loss, where the classical theory does not hold."""
-        ridge = self._solution.geometry.ridge
-        return where_it_holds(self._model.is_least_squares and (ridge is None or ridge == 0), statistic)
+        """NaN under a penalty, a constraint or another loss, where the classical theory does not hold."""
+        geometry = self._solution.geometry
+        holds = self._model.is_least_squares and (geometry.ridge is None or geometry.ridge == 0)
+        return where_it_holds(holds if geometry.is_sparse is None else holds & ~geometry.is_sparse, statistic)
 
     def _apply(self, kernel: curves.Kernel, x: Any, y: Any = None, weights: Any = None) -> Any:
-        return prediction.apply(kernel, self._model, self._design, self._solution, x, y, weights)
+        return prediction.apply(kernel, self._model, self._design, self._solution, x, y, weights)[0]
 
 
 def _read_only(array: Any) -> Any:

@@ -27,6 +27,11 @@ def ratio(a: Any, b: Any) -> Any:
         return xp.where(holds, filled(a) / xp.where(holds, b, 1), np.nan)[()]
 
 
+def root(a: Any) -> Any:
+    xp = a.__array_namespace__()
+    return xp.where(a > 0, xp.sqrt(xp.where(a > 0, a, 1)), a)[()]
+
+
 def over_root(a: Any, b: Any) -> Any:
     xp = a.__array_namespace__()
     return ratio(a, xp.where(b > 0, xp.sqrt(xp.where(b > 0, b, 1).astype(a.dtype)), 0))

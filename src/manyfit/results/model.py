@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from manyfit.batching import shapes
+from manyfit.bases.design import Input
 from manyfit.batching.conversion import Values, as_values
+from manyfit.batching.inputs import Predictors
 from manyfit.batching.response import Response
 
 
@@ -16,13 +17,17 @@ from manyfit.batching.response import Response
 @dataclass(frozen=True)
 class Model:
     names: tuple[str, ...]
-    predictors: tuple[str, ...]
+    inputs: tuple[Input, ...]
     dated: tuple[bool, ...]  # For each argument that held predictors.
     is_matrix: bool
     after_rows: int  # How many axes of y followed that of its observations.
     minimum_norm: bool
     response: Response | None
     is_least_squares: bool
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for name, _ in self.inputs))
 
     def axis(self, batch: tuple[int, ...]) -> int | None:
         """Where the observations lie among the axes of this batch, from the front; None for last."""
@@ -52,9 +57,9 @@ class Model:
             passed += span
         return replace(self, after_rows=len(result) - sliced - picked - max(axis - passed, 0))
 
-    def read(self, x: Any) -> list[Values]:
+    def read(self, x: Predictors) -> list[Values]:
         """New predictors, checked against those that were fitted."""
-        given = [as_values(x, "X")] if self.is_matrix else shapes.predictors_of(x, self.predictors)
+        given = [as_values(x.x, "X")] if self.is_matrix else x.read(self.inputs)
         for values, dated in zip(given, self.dated, strict=True):
             if values.dated != dated:
                 fitted, got = ("dates", "numbers") if dated else ("numbers", "dates")

@@ -1,11 +1,10 @@
-"""The choices for `solver=`, and the order in which each settles the fits that are in doubt."""
+"""The choices of solver, loss, penalty and covariance, and the order in which each settles the fits in doubt."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from manyfit.arithmetic.sums import Summing
@@ -13,10 +12,11 @@ from manyfit.bases.design import Design
 from manyfit.bases.layout import Layout
 from manyfit.moments.rows import Rows
 from manyfit.moments.summary import Summary
-from manyfit.solvers import cholesky, descent, qr, quantile, residuals
-from manyfit.solvers.descent import GradientDescent, Settings
+from manyfit.solvers import active_set, cholesky, descent, qr, residuals, robust, sandwich
+from manyfit.solvers.descent import GradientDescent
+from manyfit.solvers.huber import Huber
 from manyfit.solvers.quantile import Quantile
-from manyfit.solvers.solution import Doubt, Estimate, Solution, code
+from manyfit.solvers.solution import Doubt, Estimate, Solution, either
 from manyfit.status import Status
 
 NAMES = ("auto", "cholesky", "qr", "svd", "gd")
@@ -26,63 +26,121 @@ FEW = 32  # The careful solver takes these in a millisecond or two.
 class Review(NamedTuple):
     """A return to the rows of some fits.
 
-    A careful one gives a new `Solution`, with its fits first. Any other gives an `Estimate`, with its fits last.
+    A careful one gives a new `Solution`, with its fits first, and `adopt` then says what to take of that
+    and what of the one before. Any other gives an `Estimate`, with its fits last.
     """
 
-    applies: Callable[[Estimate], Any]
+    applies: Callable[[Solution], Any]
     kernel: Callable[..., Any]  # Takes a design, rows, their solution, a `Summing`, then `more`.
-    is_careful: bool = True
+    adopt: Callable[[Solution, Solution], Solution] | None = None
     more: tuple[Any, ...] = ()
     iterates: bool = False
+    is_for_most: bool = False  # It applies to ordinary fits, not only to those in doubt.
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Method:
-    name: str = field(metadata={"static": True})
-    descent: Settings | None = None
+    name: str = field(default="auto", metadata={"static": True})
+    descent: "descent.Settings | None" = None
     ridge: Any = None  # (fits,), or (1,) for all.
-    quantile: Any = None
+    lasso: Any = None  # Likewise; zero where there is only the constraint.
+    nonnegative: Any = None  # Given with `lasso`.
+    loss: robust.Loss | None = None
+    cov: sandwich.Settings | None = None
 
     @staticmethod
-    def of(solver: Any, loss: Any, ridge: Any, dtype: np.dtype) -> "Method":
+    def of(solver: Any, loss: Any, cov: Any, ridge: Any, lasso: Any, nonnegative: bool, dtype: np.dtype) -> "Method":
         if not (isinstance(solver, GradientDescent) or (isinstance(solver, str) and solver in NAMES)):
             raise ValueError(f"solver must be one of {NAMES} or a mf.GradientDescent(...), got {solver!r}")
-        if not (isinstance(loss, Quantile) or (isinstance(loss, str) and loss in ("squared", "absolute"))):
-            raise ValueError(f"loss must be 'squared', 'absolute' or a mf.Quantile(q), got {loss!r}")
-        if loss != "squared":
-            if solver != "auto" or ridge is not None:
-                raise ValueError(f"loss={loss!r} has a solver of its own, and takes neither solver= nor ridge=")
-            return Method("auto", quantile=np.asarray(loss.q if isinstance(loss, Quantile) else 0.5, dtype))
+        if not (isinstance(loss, Quantile | Huber) or (isinstance(loss, str) and loss in ("squared", "absolute"))):
+            raise ValueError(f"loss must be 'squared', 'absolute', a mf.Quantile(q) or a mf.Huber(k), got {loss!r}")
+        covariance = sandwich.settings_of(cov)
+        given = {"solver": solver != "auto", "ridge": ridge is not None, "lasso": lasso is not None}
+        given |= {"nonnegative": nonnegative, "loss": loss != "squared", "cov": covariance is not None}
+        for option, refused, reason in _EXCLUSIONS:
+            if given[option] and (clashes := [other for other in refused if given[other]]):
+                raise ValueError(f"{option}= cannot be combined with {clashes[0]}=: {reason}")
+
+        if given["loss"]:
+            return Method(loss=(Quantile(0.5) if isinstance(loss, str) else loss).settings(dtype))
+        if given["lasso"] or nonnegative:
+            return Method("auto", None, ridge, np.zeros(1, dtype) if lasso is None else lasso, np.array([nonnegative]))
         solver = GradientDescent() if solver == "gd" else solver
-        return Method(solver, ridge=ridge) if isinstance(solver, str) else Method("gd", solver.settings(dtype), ridge)
+        name, settings = (solver, None) if isinstance(solver, str) else ("gd", solver.settings(dtype))
+        return Method(name, settings, ridge, cov=covariance)
+
+    @property
+    def on_summary(self) -> "Method":
+        """All that the first answer depends on, so that methods which start alike share a program."""
+        return replace(self, name="auto", loss=None, cov=None)
+
+    @property
+    def is_penalised(self) -> bool:
+        return self.ridge is not None or self.lasso is not None
 
     def reviews(self, fits: int) -> list[Review]:
-        if self.quantile is not None:
-            # Least squares supplies sound columns. Where it fits perfectly, so does every quantile.
-            imperfect = Review(lambda e: e.residual_norm > 0, quantile.solve, False, (self.quantile,), iterates=True)
-            return [*replace(self, quantile=None).reviews(fits), imperfect]
+        reviews = self._of_doubts(fits)
+        if self.loss is not None:
+            # Least squares supplies sound columns. Where it fits perfectly, so does every other loss.
+            reviews.append(Review(_is_imperfect, robust.solve, more=(self.loss,), iterates=True, is_for_most=True))
+        if self.cov is not None:
+            reviews.append(Review(_is_usable, sandwich.add_to, more=(self.cov,), is_for_most=True))
+        return reviews
+
+    def _of_doubts(self, fits: int) -> list[Review]:
+        if self.lasso is not None:
+            return [
+                Review(lambda s: _is_in_doubt(s) & s.geometry.is_sparse, active_set.measure_residuals),
+                Review(_is_in_doubt, qr.refine, _unless_sparse),
+            ]
         if self.name == "qr":
-            return [Review(lambda estimate: estimate.status < Status.EMPTY, qr.refine)]
+            return [Review(_is_usable, qr.refine, _wholly)]
         if self.name == "gd":
-            second_pass = Review(lambda estimate: estimate.doubt == Doubt.RESIDUAL, _residuals_only, False)
+            second_pass = Review(lambda s: s.estimate.doubt == Doubt.RESIDUAL, _residuals_only)
         else:
             # The second pass only just keeps the promise on coefficients. A few fits can afford QR's digits.
             most = Doubt.RESIDUAL if fits <= FEW and self.name != "cholesky" else Doubt.COEFFICIENTS
-            second_pass = Review(lambda e: (e.doubt > Doubt.NONE) & (e.doubt <= most), residuals.refine, False)
+            second_pass = Review(lambda s: _is_in_doubt(s) & (s.estimate.doubt <= most), residuals.refine)
         # The second pass knows of no penalty.
         reviews = [second_pass] if self.ridge is None else []
         if self.name in ("cholesky", "gd"):
-            return [*reviews, Review(lambda estimate: estimate.doubt == Doubt.RANK, _check_rank)]
-        careful = qr.refine if self.name == "auto" else qr.refine_to_minimum_norm
-        return [*reviews, Review(lambda estimate: estimate.doubt > Doubt.NONE, careful)]
+            return [*reviews, Review(lambda s: s.estimate.doubt == Doubt.RANK, qr.refine, _rank_only)]
+        return [
+            *reviews,
+            Review(_is_in_doubt, qr.refine if self.name == "auto" else qr.refine_to_minimum_norm, _wholly),
+        ]
 
 
-def solve(layout: Layout, summary: Summary, settings: Settings | None, ridge: Any) -> Solution:
+_EXCLUSIONS = [
+    ("loss", ("solver", "ridge", "lasso", "nonnegative"), "that loss has a solver of its own"),
+    ("solver", ("lasso", "nonnegative"), "that has a solver of its own"),
+    ("cov", ("loss", "ridge", "lasso", "nonnegative"), "such a fit has no standard errors"),
+]
+
+
+def solve(layout: Layout, summary: Summary, method: Method) -> Solution:
     """The first answer of every method, from the summary alone."""
-    solution = descent.solve(layout, summary, settings, ridge) if settings else cholesky.solve(layout, summary, ridge)
+    if method.lasso is not None:
+        solution = active_set.solve(layout, summary, method.ridge, method.lasso, method.nonnegative)
+    elif method.descent:
+        solution = descent.solve(layout, summary, method.descent, method.ridge)
+    else:
+        solution = cholesky.solve(layout, summary, method.ridge)
     # Writing results is a good part of the time, so origins that are all zero are left out here too.
     return solution.with_origin(None, None) if summary.origin is None else solution
+
+
+def _is_usable(solution: Solution) -> Any:
+    return solution.estimate.status < Status.EMPTY
+
+
+def _is_imperfect(solution: Solution) -> Any:
+    return solution.estimate.residual_norm > 0
+
+
+def _is_in_doubt(solution: Solution) -> Any:
+    return solution.estimate.doubt > Doubt.NONE
 
 
 def _residuals_only(design: Design, rows: Rows, solution: Solution, summing: Summing) -> Estimate:
@@ -91,15 +149,27 @@ def _residuals_only(design: Design, rows: Rows, solution: Solution, summing: Sum
     return estimate._replace(coef=solution.estimate.coef.T, working=solution.estimate.working.T)
 
 
-def _check_rank(design: Design, rows: Rows, solution: Solution, summing: Summing) -> Solution:
-    """Rank is decided from the rows. A fit of full rank keeps its own solver's answer, if it has one."""
-    careful = qr.refine(design, rows, solution, summing)
+def _wholly(careful: Solution, before: Solution) -> Solution:
+    return careful
+
+
+def _rank_only(careful: Solution, before: Solution) -> Solution:
+    """A fit of full rank keeps its own solver's answer, if it has one."""
+    xp = before.estimate.coef.__array_namespace__()
     deficient = careful.estimate.status == Status.RANK_DEFICIENT
-    adopted = deficient | ~jnp.isfinite(solution.estimate.coef).all(-1)
-    estimate = jax.tree.map(
-        lambda new, old: jnp.where(adopted.reshape(-1, *[1] * (new.ndim - 1)), new, old),
-        careful.estimate,
-        solution.estimate,
+    estimate = either(deficient | ~xp.isfinite(before.estimate.coef).all(-1), careful.estimate, before.estimate)
+    status = either(deficient, careful.estimate.status, before.estimate.status)
+    return Solution(careful.geometry, estimate._replace(status=status, doubt=careful.estimate.doubt))
+
+
+def _unless_sparse(careful: Solution, before: Solution) -> Solution:
+    """Where the columns are dependent and the active-set method found a tie, the tied coefficients are open."""
+    own, xp = before.estimate, before.estimate.coef.__array_namespace__()
+    deficient = careful.estimate.status == Status.RANK_DEFICIENT
+    is_open = (own.status != Status.OK)[:, None] & xp.isnan(careful.geometry.unit_stderr)
+    own = own._replace(
+        coef=xp.where(is_open, np.nan, own.coef),
+        status=either(deficient, careful.estimate.status, own.status),
+        doubt=careful.estimate.doubt,
     )
-    status = code(deficient, Status.RANK_DEFICIENT, solution.estimate.status)
-    return Solution(careful.geometry, estimate._replace(status=status))
+    return Solution(careful.geometry, either(before.geometry.is_sparse, own, careful.estimate))

@@ -3,6 +3,7 @@
 Written for one fit, and batched with `vmap`.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -49,7 +50,7 @@ def refine_to_minimum_norm(design: Design, rows: Rows, solution: Solution, summi
 
 def _refine_each(design: Design, rows: Rows, solution: Solution, *, minimum_norm: bool) -> Solution:
     fits = max(len(array) for array in jax.tree.leaves((rows, solution)))
-    inputs = (Rows(rows.predictors, rows.y, rows.weights).turned(), solution)
+    inputs = (replace(rows, outputs=None).turned(), solution)
     inputs = jax.tree.map(lambda array: jnp.broadcast_to(array, (fits, *array.shape[1:])), inputs)
     return jax.vmap(partial(_refine_one, design, minimum_norm))(*inputs)
 

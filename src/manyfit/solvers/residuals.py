@@ -5,7 +5,6 @@ It settles the small residuals of near-perfect fits, and coefficients that are v
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -34,7 +33,7 @@ def refine(design: Design, rows: Rows, solution: Solution, summing: Summing) -> 
     """
     layout, rows = design.layout, rows.turned(widest=16)
     promise, roundoff, used = promise_for(layout.dtype), epsilon(layout.dtype) / 2, screen(rows)
-    geometry, estimate = jax.tree.map(lambda array: jnp.moveaxis(array, 0, -1), solution)
+    geometry, estimate = stacked.fits_last(solution)
     factor = stored(jnp.where(stacked.index_of(geometry.factor, 1) < geometry.rank, geometry.factor, 0))
 
     def sums_of(terms: list[Array]) -> Array:

@@ -1,8 +1,7 @@
 """Many series over one design: factor it once, then each fit is one projection."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -35,7 +34,7 @@ def factor_design(design: Design, rows: Rows, summing: Summing) -> Projector:
     if factored.ones is not None:
         directions = jnp.concatenate([directions, factored.ones.miss[:, None]], 1)
     columns = jnp.concatenate([working[:1], stacked.apply_transposed(directions, working)])
-    return Projector(jax.tree.map(lambda array: jnp.moveaxis(array, -1, 0), factored), columns[None])
+    return Projector(stacked.fits_first(factored), columns[None])
 
 
 def project(layout: Layout, projector: Projector, y: Reading, summing: Summing) -> Estimate:
@@ -53,7 +52,7 @@ def project_about_zero(layout: Layout, projector: Projector, y: Reading, summing
 
 
 def _project_from(level: Array, layout: Layout, projector: Projector, y: Reading, summing: Summing) -> Estimate:
-    factored: Any = jax.tree.map(lambda array: jnp.moveaxis(array, 0, -1), projector.factored)
+    factored = stacked.fits_last(projector.factored)
     columns, y = projector.columns[0], y.holding(y.values[..., 0])
     root = columns[0]
     sums, square = projections(columns, jnp.where(root > 0, y.minus(level[:, None]) * root, 0), summing)

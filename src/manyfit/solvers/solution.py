@@ -6,6 +6,7 @@ With q working columns A and p reported coefficients, fitted values are `level +
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -26,6 +27,26 @@ def code(condition: Any, if_true: Any, if_false: Any) -> Any:
     return jnp.where(condition, *(np.int32(c) if isinstance(c, int) else c for c in (if_true, if_false)))
 
 
+def either(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """For each fit, its part of one tree of arrays or of another. The fits lie first."""
+    xp = condition.__array_namespace__()
+    return jax.tree.map(lambda a, b: xp.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b), if_true, if_false)
+
+
+def with_blanks(before: Any, after: Any, fits: int) -> Any:
+    """`before`, with NaN for each array that only `after` has. The fits lie first."""
+
+    def blank(array: Any) -> Any:
+        return array.__array_namespace__().full((fits, *array.shape[1:]), np.nan, array.dtype)
+
+    return jax.tree.map(
+        lambda old, new: jax.tree.map(blank, new) if old is None else old,
+        before,
+        after,
+        is_leaf=lambda old: old is None,
+    )
+
+
 class Geometry(NamedTuple):
     """All that depends on the design and weights alone."""
 
@@ -40,6 +61,16 @@ class Geometry(NamedTuple):
     deviation: Any  # (q - 1,): the standard deviation of each raw column.
     log_weight: Any  # The sum of the logarithms of the weights; None if there are none.
     ridge: Any  # None if there is no penalty.
+    is_sparse: Any = None  # Whether it has a lasso penalty or a constraint; None if no fit has.
+
+
+class Sandwich(NamedTuple):
+    """A robust covariance, relative to the classical one, along the orthonormal columns."""
+
+    meat: Any  # (p, p): the identity would give the classical covariance.
+    blind: Any  # (p,): the variance is unknown along any direction that is not orthogonal to this.
+    ratio: Any  # (p,): each standard error over the classical one.
+    fvalue: Any
 
 
 class Estimate(NamedTuple):
@@ -55,6 +86,7 @@ class Estimate(NamedTuple):
     doubt: Any
     steps: Any = None
     history: Any = None
+    sandwich: Any = None
 
 
 class Solution(NamedTuple):
@@ -63,3 +95,12 @@ class Solution(NamedTuple):
 
     def with_origin(self, origin: Any, level: Any) -> "Solution":
         return Solution(self.geometry._replace(origin=origin), self.estimate._replace(level=level))
+
+    def with_notes_of(self, other: "Solution | None") -> "Solution":
+        """With what only some methods record taken from `other`, or left out."""
+        if other is None:
+            return Solution(self.geometry._replace(is_sparse=None), self.estimate._replace(steps=None, history=None))
+        return Solution(
+            self.geometry._replace(is_sparse=other.geometry.is_sparse),
+            self.estimate._replace(steps=other.estimate.steps, history=other.estimate.history),
+        )

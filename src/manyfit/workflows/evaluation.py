@@ -11,6 +11,7 @@ import numpy as np
 from manyfit.batching import shapes
 from manyfit.batching.conversion import as_values
 from manyfit.batching.floats import as_floats, present
+from manyfit.batching.inputs import Predictors
 from manyfit.results.fit import Fit
 from manyfit.workflows.curves import TransformedFit
 from manyfit.workflows.selection import Selection
@@ -34,21 +35,21 @@ def evaluate(rule: Any, x: Any, y: Any, *, axis: int | None = None) -> Scores:
     """
     rule = rule.fit if isinstance(rule, TransformedFit) else rule
     if isinstance(rule, Fit | Selection):
-        fit, names = (rule, rule._model.predictors) if isinstance(rule, Fit) else (rule.fits[0], rule.predictors)
-        front, residuals = fit._axis, rule.residuals(x, y)
+        fits = (rule,) if isinstance(rule, Fit) else rule.fits
+        front, residuals = fits[0]._axis, rule.residuals(x, y)
         if axis is not None and axis % residuals.ndim != (residuals.ndim - 1 if front is None else front):
             raise ValueError(f"axis={axis} is not the axis that the rule was fitted with")
         y = as_floats(y, "y", like=residuals, axis=front)
-        if fit._model.is_matrix:
-            x = abs(as_floats(x, "X")).sum(-1)
-        elif isinstance(x, Mapping):
-            x = {name: x[name] for name in names}
+        if fits[0]._model.is_matrix:
+            predictors = [as_values(abs(as_floats(x, "X")).sum(-1), "X")]
+        else:
+            predictors = Predictors(x).read(list(dict.fromkeys(given for fit in fits for given in fit._model.inputs)))
     else:
         front = shapes.front_axis(-1 if axis is None else axis, as_values(y, "y"))
         residuals = _residuals_of_function(getattr(rule, "predict", rule), x, y, front)
-        y = as_floats(y, "y")
+        y, predictors = as_floats(y, "y"), Predictors(x).read_all()
     xp = jnp if isinstance(residuals, jax.Array) else np
-    residuals, used = xp.broadcast_arrays(residuals, present(x, y, front))
+    residuals, used = xp.broadcast_arrays(residuals, present(predictors, y, front))
     return _scores(residuals, y, used, -1 if front is None else front)
 
 
@@ -56,7 +57,7 @@ def _residuals_of_function(function: Any, x: Any, y: Any, axis: int | None) -> A
     if not callable(function):
         raise TypeError(f"rule must be a fit or a function of x, got {function!r}")
     shapes.require_equal_indexes(x, y)
-    predictors = shapes.predictors_of(x, shapes.predictor_names(x))
+    predictors = Predictors(x).read_all()
     aligned = shapes.align(predictors, as_values(y, "y"), axis=axis)
     y = as_floats(y, "y")
 

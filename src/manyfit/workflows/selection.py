@@ -7,11 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from manyfit.bases import design as designs
 from manyfit.bases.basis import Basis
+from manyfit.bases.design import Plan
 from manyfit.batching import shapes
-from manyfit.batching.conversion import as_values
+from manyfit.batching.conversion import Values, as_values
 from manyfit.batching.floats import as_floats, present
+from manyfit.batching.inputs import Predictors
+from manyfit.batching.learning import plan_for
 from manyfit.fitting import fit_quietly
 from manyfit.plots import selection as plots
 from manyfit.results import curves
@@ -35,7 +37,6 @@ class Selection:
     labels: tuple[str, ...]
     criterion: str
 
-    @property
     def predictors(self) -> tuple[str, ...]:
         """Those that any candidate uses."""
         return tuple(dict.fromkeys(name for fit in self.fits for name in fit._model.predictors))
@@ -92,20 +93,26 @@ def select(
     bases = [candidates] if candidates is None or isinstance(candidates, Basis) else list(candidates)
     penalties = [options.pop("ridge", None)] if ridges is None else list(ridges)
     _check(bases, penalties, criterion, options)
-    plans = [designs.plan(basis, shapes.predictor_names(x)) for basis in bases]
-    models = [(basis, {**options, "ridge": ridge}) for basis in bases for ridge in penalties]
+    shapes.require_equal_indexes(x, y, weights := options.get("weights"))
+    given, observed = Predictors(x), as_values(y, "y")
+    axis = shapes.front_axis(options.get("axis", -1), observed)
 
-    names = list(dict.fromkeys(name for plan in plans for name in plan.predictors))
-    axis = shapes.front_axis(options.get("axis", -1), as_values(y, "y"))
-    weights = options.get("weights")
-    aligned = shapes.align(shapes.predictors_of(x, names), as_values(y, "y"), axis=axis)
+    def plans_under(weights: Any) -> list[tuple[Plan, list[Values]]]:
+        weights = None if weights is None else as_values(_as_laid_out(weights, axis), "weights")
+        return [plan_for(basis, given, observed, weights, axis) for basis in bases]
+
+    planned = plans_under(weights)
+    read = {wanted: values for plan, inputs in planned for wanted, values in zip(plan.inputs, inputs, strict=True)}
+    aligned = shapes.align(list(read.values()), observed, axis=axis)
     if any(isinstance(values.array, jax.core.Tracer) for values in aligned.all):
         raise TypeError("select needs concrete arrays, so it cannot run under jit, vmap or grad")
-    x = {name: x[name] for name in names} if isinstance(x, Mapping) else x
-    like = np.broadcast_to(0.0, as_values(y, "y").array.shape)
-    complete = np.asarray(present(x, np.zeros([1] * like.ndim), axis))
-    if len({plan.predictors for plan in plans}) > 1 and not complete.all():
+    like = np.broadcast_to(0.0, observed.array.shape)
+    complete = np.asarray(present(list(read.values()), np.zeros([1] * like.ndim), axis))
+    if len({plan.predictors for plan, _ in planned}) > 1 and not complete.all():
         weights = np.where(complete, 1 if weights is None else as_floats(weights, "weights", like=like, axis=axis), 0)
+        planned = plans_under(weights)
+    plans = [plan for plan, _ in planned]  # Every fold keeps the knots and levels of the whole.
+    models = [(plan, {**options, "ridge": ridge}) for plan in plans for ridge in penalties]
 
     def fit_all(weights: Any) -> list[Fit]:
         return [
@@ -142,8 +149,12 @@ def _check(bases: Sequence[Any], penalties: Sequence[Any], criterion: Any, optio
         raise ValueError("there is nothing to select from: candidates or ridges is empty")
     if "ridge" in options:
         raise TypeError("give either ridges= or ridge=, not both")
-    if isinstance(criterion, str) and options.get("loss", "squared") != "squared":
-        raise ValueError(f"criterion={criterion!r} holds for the squared loss only; use mf.KFold or mf.Forward")
+    is_sparse = options.get("lasso") is not None or options.get("nonnegative")
+    if isinstance(criterion, str) and (is_sparse or options.get("loss", "squared") != "squared"):
+        raise ValueError(
+            f"criterion={criterion!r} holds for the squared loss only, with no lasso= or nonnegative=; "
+            "use mf.KFold or mf.Forward"
+        )
     if criterion in ("aic", "bic") and any(ridge is not None for ridge in penalties):
         raise ValueError(f"criterion={criterion!r} does not hold under a penalty; use 'loo', mf.KFold or mf.Forward")
 
@@ -174,7 +185,11 @@ def _held_out(
         scored = np.where(usable & held_out, weights, 0)
         total = total + scored.sum(rows)
         fits = fit_all(np.where(usable & train, weights, 0))
-        residuals = (np.asarray(fit._apply(curves.fitted, x, y)) for fit in fits)
+        has_levels = any(levels for fit in fits for _, levels in fit._model.inputs)  # Unused rows may have others.
+        residuals = (
+            np.asarray(fit._apply(curves.fitted, x, y, _as_laid_out(scored, axis) if has_levels else None))
+            for fit in fits
+        )
         squares = [np.where(scored != 0, scored * np.where(scored != 0, r, 0) ** 2, 0).sum(rows) for r in residuals]
         failed = [np.isin(fit.status, [Status.NOT_CONVERGED, Status.INACCURATE]) for fit in fits]
         errors.append(np.where(failed, np.nan, squares))
@@ -192,7 +207,7 @@ def _as_laid_out(weights: Any, axis: int | None) -> Any:
     return weights
 
 
-def _label(plan: designs.Plan, ridge: Any, name_the_basis: bool) -> str:
+def _label(plan: Plan, ridge: Any, name_the_basis: bool) -> str:
     names = [column.name for column in plan.columns]
     basis = "mean" if not names else " + ".join(names) if len(names) < 3 else f"{names[0]} … {names[-1]}"
     return basis if ridge is None else f"{basis}, " * name_the_basis + f"ridge {ridge:.3g}"

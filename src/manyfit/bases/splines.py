@@ -1,0 +1,131 @@
+"""B-splines and natural cubic splines."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from manyfit.arithmetic.stacked import stored
+from manyfit.arithmetic.twofold import Twofold, join
+from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, whole_number
+from manyfit.bases.transform import Sample, Transform, bounds_of, is_rising, numbered, places, reciprocal
+
+MAX_DEGREE = 10
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Spline(Transform):
+    knots: Twofold | None  # The inner ones.
+    bounds: Twofold | None
+    count: int = field(metadata={"static": True})  # Of inner knots.
+    degree: int = field(metadata={"static": True})
+    natural: bool = field(metadata={"static": True})
+
+    reads_all_digits = True
+
+    def names(self, x: Column) -> tuple[str, ...]:
+        return numbered("spline", x, self.count + (1 if self.natural else self.degree))
+
+    @property
+    def learns(self) -> bool:
+        return self.knots is None or self.bounds is None
+
+    def learned(self, sample: Sample) -> Transform:
+        bounds = self.bounds or sample.bounds()
+        if self.knots and not _lie_within(self.knots, bounds):
+            bounds = _reaching(bounds, self.knots)
+        return replace(self, knots=self.knots or sample.quantiles(self.count, bounds), bounds=bounds)
+
+    def evaluate(self, x: Twofold) -> Array:
+        assert self.knots and self.bounds
+        low, high = self.bounds[..., :1, :], self.bounds[..., 1:, :]
+        front = jnp.broadcast_shapes(self.knots.high.shape[:-2], self.bounds.high.shape[:-2])
+        pieces = [low] * (self.degree + 1) + [self.knots] + [high] * (self.degree + 1)
+        knots = join([piece.map(lambda a: jnp.broadcast_to(a, front + a.shape[-2:])) for piece in pieces], -2)
+        from_low, from_high = stored(((knots - low).high, (knots - high).high))
+        past = stored((x - knots).high)
+        if not self.natural:
+            return self._b_splines(past, from_low, from_high)[..., 1:, :]
+
+        below, above = jnp.minimum(past[..., :1, :], 0), jnp.maximum(past[..., -1:, :], 0)
+        inside = stored(jnp.where(below < 0, -from_low, jnp.where(above > 0, -from_high, past)))
+        splines = self._b_splines(inside, from_low, from_high)
+        columns, place = splines[..., 2:-1, :], np.arange(2, self.count + 3)[:, None]
+        # No curvature at a bound ties the outermost coefficient to the next two. Beyond it the spline is a line.
+        for outer, near, far, beyond, inward in [
+            (splines[..., :1, :], from_low[..., 4:5, :], from_low[..., 5:6, :], below, place),
+            (
+                splines[..., -1:, :],
+                -from_high[..., -5:-4, :],
+                -from_high[..., -6:-5, :],
+                -above,
+                self.count + 3 - place,
+            ),
+        ]:
+            rise, share = 3 * beyond * reciprocal(near), near * reciprocal(far)
+            columns += jnp.where(inward == 1, outer + share * (outer - rise), 0)
+            columns -= jnp.where(inward == 2, share * (outer - rise), 0)
+        return columns
+
+    def _b_splines(self, past: Array, from_low: Array, from_high: Array) -> Array:
+        """By the recurrence of Cox and de Boor, from x less each knot. The outer pieces go on beyond the bounds."""
+        has_begun = (past[..., :-1, :] >= 0) | (from_low[..., :-1, :] <= 0)
+        splines = (has_begun & ((past[..., 1:, :] < 0) | (from_high[..., 1:, :] >= 0))).astype(past.dtype)
+        for k in range(1, self.degree + 1):
+            lower = splines * reciprocal(from_low[..., k:, :] - from_low[..., :-k, :])
+            splines = stored(past[..., : -k - 1, :] * lower[..., :-1, :] - past[..., k + 1 :, :] * lower[..., 1:, :])
+        return splines
+
+
+def _lie_within(knots: Twofold, bounds: Twofold) -> bool:
+    if any(isinstance(numbers.high, jax.core.Tracer) for numbers in (knots, bounds)):
+        return False
+    return is_rising(jax.tree.map(lambda b, k: np.concatenate([b[:1], k, b[1:]]), bounds, knots), strictly=False)
+
+
+def _reaching(bounds: Twofold, knots: Twofold) -> Twofold:
+    """`bounds`, moved out to any knot that lies beyond them."""
+    if not len(knots.high):
+        return bounds
+    xp = jnp if any(isinstance(numbers.high, jax.Array) for numbers in (knots, bounds)) else np
+    outer = knots[np.array([0, -1])]
+    is_beyond = (outer.high - bounds.high) * np.array([[-1], [1]]) > 0
+    return jax.tree.map(lambda knot, bound: xp.where(is_beyond, knot, bound), outer, bounds)
+
+
+def spline(
+    df: int | None = None,
+    knots: Any = None,
+    degree: int = 3,
+    bounds: Any = None,
+    *,
+    natural: bool = False,
+    on: str | None = None,
+) -> Basis:
+    """B-splines, less the first, as R's `bs`.
+
+    df: the number of columns. The inner knots are then quantiles of the data.
+    knots: the inner knots instead; numbers, dates or durations.
+    bounds: the outer knots; by default the range of the data. The outer pieces go on beyond them.
+    natural: cubic with no curvature at the bounds, and straight beyond them, as R's `ns`.
+    """
+    degree = whole_number(degree, "degree", 1, MAX_DEGREE)
+    if natural and degree != 3:
+        raise ValueError(f"a natural spline is cubic, got degree={degree}")
+    least, (bounds, dated) = 1 if natural else degree, bounds_of(bounds)
+    count = 0 if df is None else whole_number(df, "df", least, MAX_COLUMNS) - least
+    if knots is None and count:
+        return Spline(None, bounds, count, degree, bool(natural), on=on, dated=dated)
+
+    inner, dated_knots = places([] if knots is None else knots, "knots")
+    if df is not None and count != len(inner.high):
+        raise ValueError(f"{len(inner.high)} knots make {len(inner.high) + least} columns, not df={df}; give only one")
+    if not isinstance(inner.high, jax.core.Tracer):
+        inner = inner[np.lexsort((inner.low[:, 0], inner.high[:, 0]))]
+        if bounds and not isinstance(bounds.high, jax.core.Tracer) and not _lie_within(inner, bounds):
+            raise ValueError("the knots must lie within the bounds")
+    return Spline(inner, bounds, len(inner.high), degree, bool(natural), on=on, dated=dated or dated_knots)

@@ -1,0 +1,42 @@
+"""Single keys and levels, in a form that compares equal however their arrays stored them."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from manyfit.arithmetic.times import TIME_TYPES, as_numpy_time
+
+
+def is_missing(item: Any) -> bool:
+    """None, and all that differs from itself or cannot tell: NaN, NaT and pandas' NA."""
+    if item is None or item is np.ma.masked:
+        return True
+    differs = item != item
+    return differs is item if not isinstance(differs, bool | np.bool_) else bool(differs)
+
+
+def as_label(item: Any) -> Any:
+    """A Python value, but NumPy's for dates and durations, and None for a missing one."""
+    item = item.as_py() if hasattr(item, "as_py") else item
+    if isinstance(item, tuple):
+        return tuple(map(as_label, item))
+    if isinstance(item, np.generic | jax.Array) and item.dtype.kind not in "mM":
+        item = item.item()
+    if is_missing(item):
+        return None
+    return _coarsest(as_numpy_time(item)) if isinstance(item, TIME_TYPES) else item
+
+
+def text_of(label: Any) -> str:
+    if isinstance(label, tuple):
+        return ", ".join(map(text_of, label))
+    if isinstance(label, float) and label.is_integer() and abs(label) < 2**53:
+        return str(int(label))  # A gap turns a column of integers into floats, and should not rename its levels.
+    return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+
+
+def _coarsest(time: np.datetime64 | np.timedelta64) -> Any:
+    """Equal times in different units need not hash alike."""
+    units = (time.astype(f"{time.dtype.kind}8[{unit}]") for unit in ("D", "s", "ms", "us"))
+    return next((coarse for coarse in units if coarse == time), time)

@@ -1,0 +1,135 @@
+"""Tests of linear combinations of the coefficients.
+
+They are carried to the working columns in twice the precision: raw coefficients could cancel to
+nothing, and a combination may be determined where its coefficients are not.
+"""
+
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from functools import partial
+from math import prod
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from manyfit.arithmetic.sums import exact_row_sum
+from manyfit.arithmetic.twofold import Twofold, exponent_of, join
+from manyfit.bases.layout import Layout
+from manyfit.batching.backend import choose_like
+from manyfit.batching.floats import as_floats
+from manyfit.batching.task import Task
+from manyfit.moments.exact import exact_map, scaled
+from manyfit.results import probability
+from manyfit.results.curves import Curve
+from manyfit.results.guarded import product, ratio
+from manyfit.solvers import gram_schmidt, sandwich
+from manyfit.solvers.solution import Solution
+
+
+class Test(NamedTuple):
+    """One value for each fit; but the estimate of an F test is (..., contrasts)."""
+
+    estimate: Any
+    statistic: Any
+    pvalue: Any
+
+
+def run(layout: Layout, names: Sequence[str], solution: Solution, sigma: Any, contrast: Any, value: Any) -> Test:
+    (geometry, estimate), batch = solution, solution.estimate.status.shape
+    matrix, is_joint = _as_matrix(contrast, names)
+    values, wanted = as_floats(value, "value"), (*batch, len(matrix)) if is_joint else batch
+    try:
+        values = values.__array_namespace__().broadcast_to(values, wanted).reshape(*batch, len(matrix))
+    except ValueError:
+        raise ValueError(f"value has shape {values.shape}, which does not broadcast to {wanted}") from None
+    independent = _independent_rows(matrix, values)
+
+    backend = choose_like(estimate.working, [values])
+    arrays = (Curve.of(solution, with_factor=True), geometry.unit_stderr, values)
+    operands = jax.tree.map(lambda array: backend.operand(array, batch, array.ndim - len(batch)), arrays)
+    arguments = (layout, matrix.astype(backend.dtype), independent, *operands)
+    task = Task(_test_each, arguments, 16 * (len(matrix) + 1) * (layout.size + 1) ** 2)
+    estimates, root = backend.deliver(backend.run([task], prod(batch)), batch)
+
+    root, count = ratio(root, sigma), int(independent.sum())
+    pvalue = probability.tail(root, count, geometry.nobs - geometry.rank)
+    return Test(estimates, product(root, root), pvalue) if is_joint else Test(estimates[..., 0][()], root, pvalue)
+
+
+def _as_matrix(contrast: Any, names: Sequence[str]) -> tuple[np.ndarray, bool]:
+    def row(given: Any) -> Any:
+        given = {given: 1} if isinstance(given, str) else given
+        if not isinstance(given, Mapping):
+            return given
+        for name in given:
+            if names.count(name) != 1:
+                near = "".join(f"; did you mean {match!r}?" for match in get_close_matches(str(name), names, 1))
+                raise ValueError(f"{name!r} must name one of the coefficients {list(names)}{near}")
+        return [given.get(name, 0) for name in names]
+
+    rows = list(map(row, contrast)) if isinstance(contrast, list | tuple) else row(contrast)
+    matrix = np.asarray(as_floats(rows, "contrast"), np.float64)
+    if matrix.ndim not in (1, 2) or matrix.shape[-1] != len(names):
+        raise ValueError(f"contrast has shape {matrix.shape}, but needs one weight for each of {list(names)}")
+    if not (np.isfinite(matrix).all() and matrix.any()):
+        raise ValueError("contrast must be finite, and not all zero")
+    return np.atleast_2d(matrix), matrix.ndim == 2
+
+
+def _independent_rows(matrix: np.ndarray, values: Any) -> np.ndarray:
+    """A row that follows from others, as a - c does from a - b and b - c, adds nothing to a test."""
+    balanced = matrix / np.where(matrix.any(0), abs(matrix).max(0), 1)
+    sizes = np.where(matrix.any(1), abs(balanced).max(1), 1)
+    balanced /= sizes[:, None]
+    if np.linalg.matrix_rank(balanced) == len(matrix):
+        return np.ones(len(matrix), bool)
+    independent = np.diff([0] + [np.linalg.matrix_rank(balanced[: k + 1]) for k in range(len(matrix))]) > 0
+    if not isinstance(values, jax.core.Tracer):
+        values = np.asarray(values) / sizes
+        implied = values[..., independent] @ (balanced @ np.linalg.pinv(balanced[independent])).T
+        if (abs(implied - values) > 1e-9 * abs(values).max(-1, keepdims=True)).any():
+            raise ValueError("some rows of contrast follow from the others, but their values do not")
+    return independent
+
+
+def _test_each(layout: Layout, matrix: Array, independent: Array, *of_fits: Any) -> tuple[Array, Array]:
+    fits = max(map(len, jax.tree.leaves(of_fits)))
+    of_fits = jax.tree.map(lambda array: jnp.broadcast_to(array, (fits, *array.shape[1:])), of_fits)
+    return jax.vmap(partial(_test_one, layout, matrix, independent))(*of_fits)
+
+
+def _test_one(
+    layout: Layout, matrix: Array, independent: Array, curve: Curve, unit_stderr: Array, value: Array
+) -> tuple[Array, Array]:
+    """The estimates, and for sigma = 1 the t statistic or the root of F."""
+    is_usable, curve = jnp.isfinite(curve.working).all(), jax.tree.map(jnp.nan_to_num, curve)
+    to_reported = exact_map(layout, curve.origin)[-layout.reported :].map(jnp.transpose)
+    working = exact_row_sum(to_reported[None] * matrix[:, None])
+    stack = exact_row_sum(working[:, None] * jnp.concatenate([curve.factor.T, curve.working[None]]))
+    estimate = stack[:, -1] + layout.response.scaled(Twofold.of(curve.level)) * (matrix[:, 0] * layout.intercept)
+
+    kept = jnp.arange(layout.reported) < curve.rank
+    along, null = (jnp.where(mask, abs(stack.high[:, :-1]), 0).max(1) for mask in (kept, ~kept))
+    open_terms = ((matrix != 0) & jnp.isnan(unit_stderr)).sum(1)
+    determined = is_usable & ((open_terms == 0) | (open_terms > 1) & (null <= along))
+
+    # Made orthonormal, with the gaps from their values in tow, the rows are independent t tests.
+    stack = join([stack[:, :-1] * kept.astype(matrix.dtype), (estimate - value)[:, None]], 1)
+    stack, metric = scaled(stack, -exponent_of(along)[:, None]), jnp.append(kept, False).astype(matrix.dtype)
+    if len(matrix) > 1:
+        stack = lax.fori_loop(
+            0, 3, lambda _, rows: gram_schmidt.sweep(rows, metric, metric, independent, 0).stack, stack
+        )
+    squares = (stack.high**2 * metric).sum(1, keepdims=True)
+    rows = jnp.where(independent[:, None], stack.high, 0) / jnp.sqrt(jnp.where(squares > 0, squares, 1))
+    directions, gaps = rows[:, :-1], rows[:, -1]
+    if curve.meat is None:
+        root = gaps[0] if len(matrix) == 1 else jnp.sqrt((gaps**2).sum() / independent.sum())
+    else:
+        projector, gap = (directions[:, :, None] * directions[:, None]).sum(0), (directions * gaps[:, None]).sum(0)
+        (square,) = sandwich.wald(*(array[..., None] for array in (projector, curve.meat, curve.blind, gap)))
+        root = jnp.sqrt(square / independent.sum()) * (jnp.sign(gaps[0]) if len(matrix) == 1 else 1)
+    return jnp.where(determined, estimate.high, jnp.nan), jnp.where(determined.all(), root, jnp.nan)
