@@ -146,3 +146,55 @@ def descent(fits, rows, columns, steps=500, step=0.1):
         {"jit(vmap) on XᵀX": mapped(on_cross_products, X, y)},
         {"jit(vmap) of jax.grad": mapped(by_autodiff, X, y)},
     )
+
+
+def groups(fits, rows, columns):
+    """A long table in shuffled order, whose groups have skewed sizes with a mean of about `rows`."""
+    import polars as pl
+
+    rng = np.random.default_rng(0)
+    key = rng.permutation(np.repeat(np.arange(fits), columns + 4 + rng.geometric(1 / (rows - columns - 4), fits)))
+    x = {f"x{k}": rng.normal(size=len(key)) for k in range(columns)}
+    y = sum(x.values()) + rng.normal(size=len(key))
+    table = pl.DataFrame({"key": key, "y": y, **x})
+
+    def by_counting():
+        values, sums = [np.ones_like(y), *x.values(), y], np.empty((fits, columns + 2, columns + 2))
+        for i, j in zip(*np.triu_indices(columns + 1, m=columns + 2), strict=True):
+            sums[:, i, j] = sums[:, j, i] = np.bincount(key, values[i] * values[j], fits)
+        return batched_solve(sums[:, :-1, :-1], sums[:, :-1, -1])
+
+    return Workload(
+        lambda: mf.fit_table(table, "y ~ " + " + ".join(x), by="key").coef,
+        {"NumPy bincount": by_counting},
+        {"polars-ds": lambda: by_polars_ds(table, "key", list(x), "y")},
+    )
+
+
+def by_polars_ds(table, key, predictors, y):
+    import polars_ds
+
+    fits = table.group_by(key).agg(polars_ds.lin_reg(*predictors, target=y, add_bias=True).alias("coef")).sort(key)
+    return np.roll(fits["coef"].list.to_array(len(predictors) + 1).to_numpy(), 1, axis=1)
+
+
+def cube(times, latitudes, longitudes):
+    """A trend for each pixel of a gappy (time, lat, lon) array."""
+    import xarray
+
+    rng = np.random.default_rng(0)
+    values = 280 + rng.normal(size=(times, latitudes, longitudes))
+    values[rng.random(values.shape) < 0.1] = np.nan
+    array = xarray.DataArray(values, {"time": np.arange(times) / 12}, ("time", "lat", "lon"))
+    X, y = polynomial.polyvander(array.time.values, 1), values.reshape(times, -1).T
+
+    def masked_products():
+        present = ~np.isnan(y)
+        gram = present @ np.einsum("ni,nj->nij", X, X).reshape(times, -1)
+        return batched_solve(gram.reshape(-1, 2, 2), np.where(present, y, 0) @ X).reshape(latitudes, longitudes, 2)
+
+    return Workload(
+        lambda: mf.fit_along(array, "time").coef.values,
+        {"NumPy masked products": masked_products},
+        {"xarray polyfit": lambda: array.polyfit("time", 1)["polyfit_coefficients"].values[::-1].transpose(1, 2, 0)},
+    )

@@ -9,7 +9,10 @@ from manyfit.bases.powers import linear, poly
 from manyfit.bases.splines import spline
 from manyfit.bases.term import term
 from manyfit.fitting import fit, lstsq
+from manyfit.frontends.cube import fit_along
+from manyfit.frontends.table import TableFit, fit_table
 from manyfit.results.fit import Fit
+from manyfit.results.labelled import LabelledFit
 from manyfit.results.probability import fdr
 from manyfit.solvers.descent import GradientDescent
 from manyfit.solvers.huber import Huber
@@ -33,11 +36,13 @@ __all__ = [
     "GradientDescent",
     "Huber",
     "KFold",
+    "LabelledFit",
     "NeweyWest",
     "Quantile",
     "Scores",
     "Selection",
     "Status",
+    "TableFit",
     "TransformedFit",
     "categorical",
     "chebyshev",
@@ -49,6 +54,8 @@ __all__ = [
     "exponential",
     "fdr",
     "fit",
+    "fit_along",
+    "fit_table",
     "fourier",
     "gradient",
     "hinge",

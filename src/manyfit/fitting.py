@@ -4,55 +4,35 @@ inputs → basis → moments → solver → Fit
                     └─ doubtful fits only: back to their rows → refined QR ─┘
 """
 
-from dataclasses import replace
 from math import prod
-from typing import Any, TypedDict, Unpack, cast
+from typing import Any, TypeVar, Unpack
 
 import jax
 import numpy as np
 
 from manyfit.bases import design as designs
 from manyfit.bases.basis import Basis
-from manyfit.bases.design import Design, Plan
-from manyfit.batching import in_trace, on_host, shapes, tall
-from manyfit.batching.backend import choose_for
-from manyfit.batching.conversion import Values, as_values
+from manyfit.bases.design import Plan
+from manyfit.batching import codes, columns, grouped, in_trace, on_host, ragged, tall
+from manyfit.batching.conversion import as_values
+from manyfit.batching.groups import Groups, Keys
 from manyfit.batching.host import Host
-from manyfit.batching.inputs import Predictors
-from manyfit.batching.learning import plan_for
-from manyfit.batching.response import Response
-from manyfit.moments.rows import Rows
+from manyfit.calls import Call, Options
+from manyfit.labels import as_label
 from manyfit.results.fit import Fit
-from manyfit.results.model import Model
-from manyfit.solvers.descent import GradientDescent
-from manyfit.solvers.huber import Huber
-from manyfit.solvers.method import Method
-from manyfit.solvers.quantile import Quantile
-from manyfit.solvers.sandwich import NeweyWest
+from manyfit.results.labelled import LabelledFit
 from manyfit.status import warn_of_failures
 
-
-class Options(TypedDict, total=False):
-    axis: int
-    intercept: bool
-    weights: Any
-    response: Any
-    solver: str | GradientDescent
-    loss: str | Quantile | Huber
-    ridge: Any
-    lasso: Any
-    nonnegative: bool
-    cov: str | NeweyWest
-    dtype: Any
-    device: Any
+AnyFit = TypeVar("AnyFit", bound=Fit)
 
 
 def fit(x: Any, y: Any, basis: Basis | None = None, **options: Unpack[Options]) -> Fit:
     """Fit `basis` to every series of `y`.
 
-    x: one predictor, (n,) or (..., n), or a mapping of names to such arrays.
-    y: (..., n). Leading axes broadcast as in NumPy, and each position is one fit.
+    x: one predictor, (n,) or (..., n), or a mapping of names to such arrays, or a dataframe.
+    y: (..., n). Leading axes broadcast as in NumPy, and each position is one fit; so is each column of a dataframe.
     basis: the columns, such as `mf.poly(2)`; by default linear in every predictor.
+    by: a key for each row of 1-D x and y, for one fit per key. The result then has `keys` and `sel`.
     axis=-1: the axis of `y` that holds observations. `x` and `weights` are then 1-D or laid out like `y`.
     intercept=True: whether the model has a constant.
     weights: inverse variances. Zero drops a row, as does NaN, NaT or a mask in any input.
@@ -85,80 +65,51 @@ def lstsq(X: Any, y: Any, **options: Unpack[Options]) -> Fit:
     )
 
 
-def warned(result: Fit) -> Fit:
+def warned(result: AnyFit) -> AnyFit:
     if not isinstance(status := result.status, jax.core.Tracer):
         warn_of_failures(np.asarray(status))
     return result
 
 
-def fit_quietly(
-    x: Any,
-    y: Any,
-    basis: Basis | Plan | None,
-    /,
-    *,
-    is_matrix: bool = False,
-    axis: Any = -1,
-    intercept: Any = True,
-    weights: Any = None,
-    response: Any = None,
-    solver: Any = "auto",
-    loss: Any = "squared",
-    ridge: Any = None,
-    lasso: Any = None,
-    nonnegative: Any = False,
-    cov: Any = "classical",
-    dtype: Any = None,
-    device: Any = None,
-    **unknown: Any,
-) -> Fit:
+def fit_quietly(x: Any, y: Any, basis: Basis | Plan | None, /, *, is_matrix: bool = False, **options: Any) -> Fit:
     """`fit` with no warning, for workflows that give their own."""
-    if unknown:
-        raise TypeError(f"there is no option {next(iter(unknown))!r}; the options are {list(Options.__annotations__)}")
-    for name, flag in [("intercept", intercept), ("nonnegative", nonnegative)]:
-        if not isinstance(flag, bool | np.bool_):
-            raise TypeError(f"{name} must be True or False, got {flag!r}")
-    shapes.require_equal_indexes(x, y, weights)
-    y, weights = as_values(y, "y"), None if weights is None else as_values(weights, "weights")
-    if response := Response.of(response):
-        if y.tick:
-            raise TypeError("response= needs numbers in y, not dates or durations")
-        y = replace(y, response=response)
-    axis = shapes.front_axis(axis, y)
-    plan, predictors = (cast(Plan, basis), [x]) if is_matrix else plan_for(basis, Predictors(x), y, weights, axis)
-    aligned = shapes.align(predictors, y, weights, axis=axis, matrix=is_matrix)
-    batch = aligned.batch
-    penalties = [
-        None if p is None else shapes.per_fit(p, name, batch) for name, p in [("ridge", ridge), ("lasso", lasso)]
-    ]
-    backend, prepared = choose_for(plan, [*(values.array for values in aligned.all), *penalties], dtype, device)
-    ridge, lasso = (None if penalty is None else backend.operand(penalty, batch, 0) for penalty in penalties)
-    method = Method.of(solver, loss, cov, ridge, lasso, bool(nonnegative), backend.dtype)
+    library, keys = next(filter(None, map(columns.library_of, (y, x, options.get("by")))), None), None
+    if columns.is_frame(y):
+        keys, options = _one_series_per_column(x, y, options)
+    call = Call.of(x, y, basis, options, is_matrix=is_matrix)
+    result = solve(call) if call.groups is None else solve_groups(call, call.groups)
+    keys = keys if call.groups is None else call.groups.keys
+    if keys is None:
+        return result
+    return LabelledFit(result._solution, result._design, result._model, keys, call.groups is not None, library)
 
-    share = not tall.is_tall(aligned.rows * (1 + len(plan.columns)) * backend.dtype.itemsize)
 
-    def read(values: Values | None) -> Any:
-        return values and backend.reading(shapes.with_a_row(values), batch, share=share)
+def solve(call: Call) -> Fit:
+    fit_bytes = call.aligned.rows * (1 + len(call.plan.columns)) * call.backend.dtype.itemsize
+    rows = call.rows(share=not (isinstance(call.backend, Host) and tall.is_tall(fit_bytes)))
+    design = call.design(rows)
+    if isinstance(call.backend, Host):
+        return call.result(design, on_host.solve(call.backend, design, rows, call.method, prod(call.batch)))
+    return call.result(design, in_trace.solve(design, rows, call.method))
 
-    rows = Rows(tuple(map(read, aligned.predictors)), read(aligned.y), read(aligned.weights))
-    units = [reading.unit for reading in rows.predictors] * (len(plan.predictors) if is_matrix else 1)
-    design = prepared.bind(units, rows.y.unit, bool(intercept))
 
-    if isinstance(backend, Host):
-        solution = on_host.solve(backend, design, rows, method, prod(batch))
-    else:
-        solution = in_trace.solve(design, rows, method)
+def solve_groups(call: Call, groups: Groups) -> Fit:
+    rows = call.rows_as_fits()
+    design = call.design(rows)
+    if isinstance(call.backend, Host):
+        return call.result(design, grouped.solve(call.backend, design, rows, groups, call.method))
+    return call.result(design, ragged.solve_in_trace(design, rows, groups.members(np.arange(len(groups))), call.method))
 
-    model = Model(
-        names=plan.names(bool(intercept)),
-        inputs=plan.inputs,
-        dated=tuple(values.dated for values in predictors),
-        is_matrix=is_matrix,
-        after_rows=0 if aligned.axis is None else len(batch) - aligned.axis,
-        minimum_norm=method.name == "svd",
-        response=response,
-        is_least_squares=method.loss is None,
-    )
-    numbers = jax.tree.map(lambda number: backend.constant(number)[None], plan.transforms)
-    solution, transforms = backend.deliver((solution, numbers), batch)
-    return Fit(solution, Design(transforms, design.steps, design.layout), model)
+
+def _one_series_per_column(x: Any, y: Any, options: dict[str, Any]) -> tuple[Keys, dict[str, Any]]:
+    names = columns.names_in(y)
+    if options.get("by") is not None or options.get("axis", 0) != 0:
+        raise ValueError("a dataframe y has one series in each column, so it takes no by= or axis=; see mf.fit_table")
+    if columns.is_frame(x) and set(columns.names_in(x)) == set(names):
+        raise ValueError(
+            "x and y have the same columns, and each column of y would be fitted on all of x. "
+            "To pair them, pass x.to_numpy() and y.to_numpy() with axis=0"
+        )
+    if columns.is_frame(weights := options.get("weights")) and columns.names_in(weights) != names:
+        raise ValueError("weights is a dataframe, so it must have the columns of y, in their order")
+    return Keys.plain("key", codes.as_labels(list(map(as_label, names)))), options | {"axis": 0}

@@ -18,6 +18,8 @@ def is_missing(item: Any) -> bool:
 
 def as_label(item: Any) -> Any:
     """A Python value, but NumPy's for dates and durations, and None for a missing one."""
+    if type(item) in (str, int):
+        return item
     item = item.as_py() if hasattr(item, "as_py") else item
     if isinstance(item, tuple):
         return tuple(map(as_label, item))

@@ -71,12 +71,12 @@ class Reading:
         """The nearest float to each number, in days for dates and durations."""
         return self.rounded() if self.unit.scale == 1 else self.exact().high
 
-    def representable(self, origin: Array) -> Array:
+    def representable(self, origin: Any) -> Any:
         """The nearest number to `origin` that `minus` can subtract exactly."""
         if self.values.dtype.kind != "i" or not self.unit.wide:
             return origin
         limit = np.nextafter(self.unit.dtype.type(np.iinfo(self.values.dtype).max), 0)
-        return jnp.clip(jnp.round(origin), -limit, limit)
+        return origin.round().clip(-limit, limit)
 
     def minus(self, origin: Array) -> Array:
         """The numbers less `origin`, a stored value, correct to rounding in the result."""

@@ -74,6 +74,27 @@ def exact_row_sum(terms: Twofold) -> Twofold:
     return exact_sum(row_sum(coarse), row_sum(terms.high - coarse + terms.low))
 
 
+def exact_cross_products(columns: Twofold) -> Twofold:
+    """Of (k, rows), in twice the precision, for at most 256 rows.
+
+    Each column is cut into slices of so few bits, on a grid of its own, that their products add up exactly.
+    """
+    (width, rows), info = columns.high.shape, jnp.finfo(columns.high.dtype)
+    bits = (info.nmant + 1 - (rows - 1).bit_length()) // 2
+    step = times_power_of_two(jnp.ones((), info.dtype), exponent_of(abs(columns.high).max(-1, keepdims=True)) - bits)
+    slices, rest = [], columns
+    for _ in range(3):
+        step = jnp.maximum(step, info.tiny)
+        slices.append(lax.round(rest.high / step, lax.RoundingMethod.TO_NEAREST_EVEN) * step)
+        rest, step = exact_sum(rest.high - slices[-1], rest.low), step * 2.0**-bits
+    sliced = stored(jnp.concatenate([*slices, rest.high]))
+    table = jnp.matmul(sliced, sliced.T, precision=lax.Precision.HIGHEST).reshape(4, width, 4, width)
+    levels = [[table[a, :, b] for a in range(4) for b in range(4) if min(a + b, 3) == level] for level in range(4)]
+    # Later slices are at most half as large as their grid allows, so two products on one grid add up exactly too.
+    total = exact_sum(sum(levels[3][::-1]), levels[2][1])  # type: ignore[arg-type]
+    return total + (levels[2][0] + levels[2][2]) + (levels[1][0] + levels[1][1]) + levels[0][0]
+
+
 def cross_products(pieces: Sequence[Array], summing: Summing) -> Array:
     """The sums of all products of two columns, for pieces of (fits, k, rows).
 

@@ -80,9 +80,20 @@ def join(parts: list[Twofold], axis: int) -> Twofold:
     return jax.tree.map(lambda *arrays: jnp.concatenate(arrays, axis), *parts)
 
 
+def matrix_product(left: Twofold, right: Twofold) -> Twofold:
+    """(i, j, ...) times (j, k, ...) gives (i, k, ...)."""
+
+    def add(total: Twofold, terms: tuple[Twofold, Twofold]) -> tuple[Twofold, None]:
+        return total + terms[0][:, None] * terms[1][None], None
+
+    zero = Twofold.of(jnp.zeros((len(left.high), *right.high.shape[1:]), left.high.dtype))
+    return lax.scan(add, zero, (left.map(lambda part: part.swapaxes(0, 1)), right))[0]
+
+
 def exact_sum(a: Array, b: Array) -> Twofold:
     a_leads = abs(a) >= abs(b)
-    return _normalised(jnp.where(a_leads, a, b), jnp.where(a_leads, b, a))
+    xp: Any = np if isinstance(a_leads, np.ndarray) else jnp
+    return _normalised(xp.where(a_leads, a, b), xp.where(a_leads, b, a))
 
 
 def exact_product(a: Array, b: Array) -> Twofold:

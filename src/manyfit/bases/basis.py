@@ -75,7 +75,9 @@ class Sum(Basis):
     right: Basis
 
     def columns(self, scope: Scope) -> tuple[Column, ...]:
-        return self.left.columns(scope) + self.right.columns(scope)
+        columns = self.left.columns(scope) + self.right.columns(scope)
+        require_within_limit(len(columns))
+        return columns
 
 
 @jax.tree_util.register_dataclass

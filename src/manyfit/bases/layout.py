@@ -89,6 +89,22 @@ class Layout:
         """The columns, then each atom that is no column: error bounds need the spread of all."""
         return self.columns + tuple((a,) for a in range(len(self.atoms)) if (a,) not in self.columns)
 
+    @cached_property
+    def unshifted(self) -> tuple[bool, ...]:
+        """For each working column, whether it is a product of atoms none of which is shifted inside it."""
+        return tuple(bool(column) and not any(self.shiftable[a] for a in column) for column in ((), *self.columns))
+
+    @cached_property
+    def rounded(self) -> tuple[bool, ...]:
+        """For each atom, whether it errs when it is evaluated or shifted in the working precision."""
+        # An origin in ticks is inexact in days, which only an intercept can make up for.
+        return tuple(atom.is_rounded or (atom.unit.scale != 1 and not self.intercept) for atom in self.atoms)
+
+    @property
+    def is_blurred(self) -> bool:
+        """Whether the error of evaluating some column may not be small beside the column itself."""
+        return any(self.rounded) or any(map(self.is_raw, self.columns))
+
     def is_raw(self, column: Monomial) -> bool:
         """Whether `column` is a product with no shifted factor, lowered by its value at the origin."""
         return len(column) > 1 and not any(self.shiftable[a] for a in column)

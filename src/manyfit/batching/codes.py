@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from manyfit.batching import columns
 from manyfit.labels import as_label
 
 DENSE = 4  # Integers are counted, not sorted, if their range is at most this many times their number.
@@ -23,9 +24,12 @@ class Coded(NamedTuple):
 
 def encode(given: Any, name: str) -> Coded:
     """The order is the column's own order of categories, else sorted."""
-    if hasattr(categories := getattr(given, "array", given), "categories"):
-        coded = Coded(np.asarray(categories.categories), np.asarray(categories.codes))
-        return coded.only(np.bincount(coded.codes + 1, minlength=len(coded.labels) + 1)[1:] > 0)
+    if dictionary := columns.as_dictionary(given):
+        values, places, is_ordered = dictionary
+        if is_ordered:
+            return Coded(values, places).only(np.bincount(places.astype(int) + 1, minlength=len(values) + 1)[1:] > 0)
+        labels, ranks = encode(values, name)
+        return Coded(labels, np.append(ranks, -1)[places])
     array = _as_array(given)
     data, kind = np.asarray(array).ravel(), array.dtype.kind
     missing = np.ma.getmaskarray(array).ravel() if np.ma.is_masked(array) else None
@@ -41,7 +45,7 @@ def encode(given: Any, name: str) -> Coded:
 
 def _as_array(given: Any) -> np.ndarray:
     if not isinstance(given, list | tuple):
-        return np.asanyarray(given)
+        return columns.as_array(given)
     if given and all(isinstance(item, tuple) for item in given):
         return np.fromiter(given, object)
     return np.asarray(given, object)  # NumPy would turn a NaN among texts into "nan".

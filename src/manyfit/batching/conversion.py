@@ -2,10 +2,11 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
+from itertools import filterfalse, islice
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from manyfit.arithmetic.times import TIME_TYPES, as_numpy_time, as_ticks
+from manyfit.batching import columns
 from manyfit.batching.response import Response
 from manyfit.labels import is_missing
 
@@ -34,9 +36,12 @@ class Values:
 def as_values(given: Any, name: str) -> Values:
     if isinstance(given, Values):
         return given
-    if isinstance(given, Mapping) or hasattr(given, "columns"):
-        cure = "pass a dict of its columns as x, and one column as y"
-        raise TypeError(f"{name} must be an array of numbers, got a {type(given).__name__}; {cure}")
+    if isinstance(given, Mapping):
+        raise TypeError(f"{name} must be an array of numbers, got a {type(given).__name__}; only x may be a mapping")
+    if not isinstance(given, np.ndarray) and columns.library_of(given):
+        if columns.is_frame(given):
+            return _from_frame(given, name)
+        given = columns.as_array(given, as_numbers=True)
     if isinstance(given, list | tuple):
         given = _stack(given, name)
     if isinstance(given, np.ma.MaskedArray) and not np.ma.is_masked(given):
@@ -51,8 +56,7 @@ def as_values(given: Any, name: str) -> Values:
     if kind == "c":
         raise TypeError(f"{name} is complex; fit its real and imaginary parts separately")
     if kind in "SUT":
-        example = f" such as {array.flat[0].item() if kind != 'T' else array.flat[0]!r}" if array.size else ""
-        raise TypeError(f"{name} holds text{example}; convert it to numbers or dates first")
+        raise _text_error(array.ravel().tolist(), name)
     if kind not in "biuf" and not jnp.issubdtype(array.dtype, jnp.floating):
         raise TypeError(f"{name} must hold real numbers, dates or durations, got dtype {array.dtype}")
     return Values(name, array)
@@ -76,7 +80,48 @@ def _stack(items: list[Any] | tuple[Any, ...], name: str) -> Any:
     return np.asarray(items, object) if may_be_rounded else array
 
 
+def _from_frame(frame: Any, name: str) -> Values:
+    """A dataframe, as (rows, columns)."""
+    names = columns.names_in(frame)
+    if columns.library_of(frame) == "pandas" and set(frame.dtypes) == {np.dtype(float)}:
+        return Values(name, frame.to_numpy())
+    if len(set(names)) < len(names) or not names:
+        raise ValueError(f"{name} must have columns, each with a name of its own; it has {names}")
+    return side_by_side([as_values(frame[column], f"{name}[{column!r}]") for column in names], name)
+
+
+def side_by_side(parts: list[Values], name: str) -> Values:
+    if len({(part.tick, part.dated) for part in parts}) > 1:
+        raise TypeError(f"the columns of {name} must all hold numbers, or all times of one unit")
+    arrays = [part.array for part in parts]
+    if len({array.dtype for array in arrays}) > 1 and any(
+        a.dtype.kind in "iu" and (abs(a) >= 2**53).any() for a in arrays
+    ):
+        arrays = [array.astype(object) for array in arrays]  # As floats they would be rounded.
+    stacked = (np.ma if any(map(np.ma.is_masked, arrays)) else np).stack(arrays).T
+    return (
+        _from_objects(stacked, name)
+        if stacked.dtype == object
+        else Values(name, stacked, parts[0].tick, parts[0].dated)
+    )
+
+
+def _text_error(items: Iterable[Any], name: str) -> TypeError:
+    def is_number(text: Any) -> bool:
+        try:
+            float(text)
+        except ValueError:
+            return False
+        return True
+
+    texts = [item for item in items if isinstance(item, str | bytes)]
+    example = "".join(f" such as {text!r}" for text in [*islice(filterfalse(is_number, texts), 1), *texts[:1]][:1])
+    return TypeError(f"{name} holds text{example}; convert it to numbers or dates, or wrap it in categorical")
+
+
 def _from_objects(array: np.ndarray, name: str) -> Values:
+    if any(issubclass(kind, str | bytes) for kind in set(map(type, array.flat))):
+        raise _text_error(array.flat, name)
     items = [None if is_missing(item) else item for item in np.ma.filled(array, np.nan).flat]
     if any(isinstance(item, TIME_TYPES) for item in items):
         if not all(item is None or isinstance(item, TIME_TYPES) for item in items):
@@ -94,7 +139,7 @@ def _as_pair(item: Any, name: str) -> complex:
     if item is None:
         return complex(math.nan)
     if not isinstance(item, numbers.Real | Decimal | np.bool_):
-        kind = "text" if isinstance(item, str | bytes) else "complex" if isinstance(item, complex) else "not a number"
+        kind = "complex" if isinstance(item, complex) else "not a number"
         raise TypeError(f"{name} holds {item!r}, which is {kind}; it must hold real numbers, dates or durations")
     try:
         high = float(item)

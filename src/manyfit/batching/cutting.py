@@ -18,11 +18,11 @@ FEWEST_LANES = 64  # The compiler unrolls a shorter loop instead of vectorising 
 def cpu_sizes(tasks: Sequence[Task]) -> tuple[list[int], int]:
     """The fits in each task's blocks, and in a chunk. Neither depends on the size of the batch."""
     budget = min(CHUNK_BYTES, ALL_THREADS_BYTES // threads.cores())
-    capacity = min(MOST_FITS, _power_of_two(budget // max(task.fit_bytes * task.slowness for task in tasks)))
+    capacity = min(MOST_FITS, power_of_two(budget // max(task.fit_bytes * task.slowness for task in tasks)))
 
     def block(task: Task) -> int:
         if task.lanes is None:
-            return min(capacity, 256, _power_of_two(BLOCK_BYTES // task.fit_bytes))
+            return min(capacity, 256, power_of_two(BLOCK_BYTES // task.fit_bytes))
         return min(task.lanes, capacity) if capacity >= FEWEST_LANES else 1
 
     blocks = list(map(block, tasks))
@@ -31,9 +31,15 @@ def cpu_sizes(tasks: Sequence[Task]) -> tuple[list[int], int]:
 
 def device_sizes(tasks: Sequence[Task], fits: int) -> tuple[list[int], int]:
     """An accelerator takes a whole chunk as one block. Small batches round up to a power of four."""
-    room = _power_of_two(DEVICE_BYTES // max(task.fit_bytes * min(task.slowness, 16) for task in tasks))
+    room = power_of_two(DEVICE_BYTES // max(task.fit_bytes * min(task.slowness, 16) for task in tasks))
     capacity = min(room, 4 ** -(-max(fits - 1, 0).bit_length() // 2))
     return [capacity] * len(tasks), capacity
+
+
+def tally_sizes(task: Task, on_accelerator: bool) -> tuple[int, int]:
+    """The rows in a block and in a chunk, for a kernel that takes each row as a fit."""
+    capacity = power_of_two((DEVICE_BYTES // 16 if on_accelerator else CHUNK_BYTES) // task.fit_bytes)
+    return capacity if on_accelerator else min(capacity, max(64, power_of_two(BLOCK_BYTES // task.fit_bytes))), capacity
 
 
 def even_chunks(fits: int, size: int) -> list[slice]:
@@ -43,7 +49,7 @@ def even_chunks(fits: int, size: int) -> list[slice]:
 def cpu_chunks(fits: int, capacity: int, block: int, borrowed: bool, fit_bytes: int) -> list[slice]:
     """Chunks that keep every core busy. Those that are copied stay small, to be read from cache."""
     lends = borrowed and fits >= capacity + 3 * block
-    most = capacity if lends else min(capacity, max(block, _power_of_two(COPY_BYTES // fit_bytes)))
+    most = capacity if lends else min(capacity, max(block, power_of_two(COPY_BYTES // fit_bytes)))
     pieces = -(-fits // most)
     if fits > most // 4:
         pieces = -(-pieces // threads.cores()) * threads.cores()
@@ -54,5 +60,5 @@ def cpu_chunks(fits: int, capacity: int, block: int, borrowed: bool, fit_bytes: 
     return [slice(start * block, min(stop * block, fits)) for start, stop in pairwise(sorted(edges))]
 
 
-def _power_of_two(at_most: int) -> int:
+def power_of_two(at_most: int) -> int:
     return 1 << max(at_most.bit_length() - 1, 0)

@@ -85,13 +85,7 @@ class Host:
                 threads.cores(),
             )
 
-        def form(leaf: Any) -> Any:
-            return leaf.form if isinstance(leaf, Operand) else (leaf.shape, leaf.dtype)
-
-        stages = tuple(
-            programs.Stage(task.kernel, structure, tuple(map(form, leaves)), block, task.fits_last, task.reorders)
-            for task, (leaves, structure), block in zip(tasks, flat, blocks, strict=True)
-        )
+        stages = tuple(_stage(task, *parts, block) for task, parts, block in zip(tasks, flat, blocks, strict=True))
         pipeline = programs.compiled(stages, capacity, self.device, has_64_bits(self.device))
         inputs = [leaves if len(chunks) < 3 else list(map(_borrowable, leaves)) for leaves, _ in flat]
         # Spare room in a block holds whatever was there before, unless that could keep a loop running.
@@ -107,6 +101,27 @@ class Host:
 
         threads.for_each(chunks, work, workers)
         return collection.results()
+
+    def tally(self, tasks: Sequence[Task], spans: Sequence[slice], table_rows: int) -> list[np.ndarray]:
+        """For each span of fits, a table of the sums of its task's `Entries`. The tasks differ only in constants."""
+        block, capacity = cutting.tally_sizes(tasks[0], is_accelerator(self.device))
+        stage = _stage(tasks[0], *jax.tree.flatten(tasks[0].arguments), block)._replace(table_rows=table_rows)
+        (program,) = programs.compiled((stage,), capacity, self.device, has_64_bits(self.device))
+        tables: list[Any] = [None] * len(spans)
+
+        def work(k: int) -> None:
+            leaves = list(map(_borrowable, jax.tree.leaves(tasks[k].arguments)))
+            with self.precision(), _allowing_nan():
+                room = program.room()
+                for start in range(spans[k].start, spans[k].stop, capacity):
+                    chunk = slice(start, min(start + capacity, spans[k].stop))
+                    # The next chunk may be copied to the same memory, so this one must be done first.
+                    room = program.executable(*_windows(0, stage, leaves, chunk, capacity, 1), None, room)
+                    room[0].block_until_ready()
+                tables[k] = np.asarray(room[0])
+
+        threads.for_each(range(len(spans)), work, threads.cores())
+        return tables
 
     def once(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
         """Run a kernel on what all fits share. Its results have a leading axis of one."""
@@ -124,6 +139,11 @@ class Host:
         return Operand(array, batch, rank, dtype, source)
 
 
+def _stage(task: Task, leaves: list[Any], structure: Any, block: int) -> programs.Stage:
+    forms = tuple(leaf.form if isinstance(leaf, Operand) else (leaf.shape, leaf.dtype) for leaf in leaves)
+    return programs.Stage(task.kernel, structure, forms, block, task.fits_last, task.reorders)
+
+
 def _allowing_nan() -> AbstractContextManager[Any]:
     """NaN is an ordinary result here, even for a user who has JAX stop at it."""
     if not (jax.debug_nans.value or jax.debug_infs.value):
@@ -138,7 +158,8 @@ def _windows(
     turn: int, stage: programs.Stage, leaves: list[Any], chunk: slice, capacity: int, filled: int
 ) -> tuple[np.ndarray, list[Any]]:
     """A program's `counts` and inputs for one chunk, whose last fit is repeated up to a multiple of `filled`."""
-    counts, windows = np.zeros(1 + len(leaves), np.int32), list(leaves)
+    counts, windows = np.zeros(2 + len(leaves), np.int32), list(leaves)
+    counts[-1] = chunk.stop - chunk.start
     padded = -(-(chunk.stop - chunk.start) // filled) * filled
     counts[0] = blocks = -(-padded // stage.block)
     for k, leaf in enumerate(leaves):

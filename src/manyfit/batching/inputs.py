@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from manyfit.bases.design import Input
-from manyfit.batching import codes
+from manyfit.batching import codes, columns
 from manyfit.batching.conversion import Values, as_values
 from manyfit.labels import as_label, text_of
 
@@ -19,7 +19,7 @@ class Predictors:
     """Each is coded at most once."""
 
     def __init__(self, x: Any) -> None:
-        self.x = x
+        self.given, self.x = x, columns.as_mapping(x)
         self._coded: dict[str, codes.Coded] = {}
 
     @property

@@ -21,6 +21,7 @@ from manyfit.batching import shapes
 from manyfit.batching.backend import choose_for
 from manyfit.batching.conversion import Values
 from manyfit.batching.floats import floats_of
+from manyfit.batching.groups import Groups
 from manyfit.batching.inputs import UNSEEN, Predictors
 from manyfit.batching.shapes import Aligned
 from manyfit.batching.task import Task
@@ -31,7 +32,12 @@ CHUNK_VALUES = 2**18
 
 
 def plan_for(
-    basis: Basis | Plan | None, x: Predictors, y: Values | None, weights: Values | None, axis: int | None
+    basis: Basis | Plan | None,
+    x: Predictors,
+    y: Values | None,
+    weights: Values | None,
+    axis: int | None,
+    groups: Groups | None = None,
 ) -> tuple[Plan, list[Values]]:
     """The plan with all that it learns, and its inputs. One that was made before is only checked."""
     learned: dict[str, tuple[Any, ...]] = {}
@@ -45,15 +51,16 @@ def plan_for(
     if not (plan.learns or any(levels is not None for _, levels in plan.inputs)):
         return plan, predictors
 
-    aligned, before = shapes.align(predictors, y, weights, axis=axis), dict(learned)
-    for (name, levels), values in zip(plan.inputs, aligned.predictors, strict=True):
+    has_key = () if groups is None else (Values("by", np.where(groups.codes < 0, np.nan, 0)),)
+    aligned, before = shapes.align([*predictors, *has_key], y, weights, axis=axis), dict(learned)
+    for (name, levels), values in zip(plan.inputs, aligned.predictors, strict=False):
         if levels and levels == before.get(name) and not _is_traced(aligned.all):
             seen = np.bincount(values.array[in_use(values.array.shape, aligned)].astype(int), minlength=len(levels))
             learned[name] = tuple(level for level, count in zip(levels, seen, strict=True) if count)
     if learned != before and not isinstance(basis, Plan):
         plan = designs.plan(basis, x.names, levels_of)
         predictors = x.read(plan.inputs)
-        aligned = shapes.align(predictors, y, weights, axis=axis)
+        aligned = shapes.align([*predictors, *has_key], y, weights, axis=axis)
     require_seen(x, plan.inputs, aligned)
 
     for k, transform in enumerate(plan.transforms):
@@ -111,9 +118,10 @@ def _argument(plan: Plan, k: int, aligned: Aligned) -> Values:
     if len(sources) == 1 and sources[0] < len(plan.inputs):
         return aligned.predictors[sources[0]]
     so_far = Plan((), (), (*plan.transforms[:k], Elementary("positive", 1.0)), (*plan.steps[:k], Step(sources, 1)))
-    backend, so_far = choose_for(so_far, [values.array for values in aligned.predictors])
-    batch = np.broadcast_shapes(*(values.array.shape[:-2] for values in aligned.predictors))
-    readings = [backend.reading(shapes.with_a_row(values), batch) for values in aligned.predictors]
+    predictors = aligned.predictors[: len(plan.inputs)]
+    backend, so_far = choose_for(so_far, [values.array for values in predictors])
+    batch = np.broadcast_shapes(*(values.array.shape[:-2] for values in predictors))
+    readings = [backend.reading(shapes.with_a_row(values), batch) for values in predictors]
     design = Design(so_far.transforms, so_far.steps, None)  # type: ignore[arg-type]
     task = Task(_last_output, (design, readings), 8 * (aligned.rows + 1) * (len(readings) + k + 1))
     return Values("x", backend.deliver(backend.run([task], prod(batch)), batch)[..., : aligned.rows, None])

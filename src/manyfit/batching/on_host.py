@@ -166,5 +166,4 @@ class _Batch:
 
 
 def _is_paired(reading: Reading) -> bool:
-    values = reading.values
-    return bool((values.form.dtype if isinstance(values, Operand) else values.dtype).kind == "c")
+    return bool(reading.values.dtype.kind == "c")

@@ -68,6 +68,10 @@ class Operand:
             and flags.aligned
         )
 
+    @property
+    def dtype(self) -> np.dtype:
+        return self.form.dtype
+
     def borrow(self, first: int, count: int, capacity: int) -> tuple[np.ndarray, int] | None:
         """A window inside the array that covers `count` fits from `first`, and their offset in it, if there is one."""
         size, length, itemsize = prod(self.form.core), self.form.window(capacity), self.form.dtype.itemsize

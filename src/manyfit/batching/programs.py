@@ -19,6 +19,7 @@ from jax import Array, lax
 from manyfit.batching import threads
 from manyfit.batching.operands import Form
 from manyfit.batching.packing import Packing
+from manyfit.batching.tally import Tally
 
 KEPT_ROOMS = 8
 _rooms = threading.local()
@@ -49,23 +50,25 @@ class Stage(NamedTuple):
     block: int
     fits_last: bool  # Where the kernel's results have their fits.
     reorders: bool
+    table_rows: int = 0  # If there are any, the kernel gives `Entries`, which are added to a table.
 
 
 class Program:
     """A compiled stage. Each thread has it write to the same memory again, as fresh pages are slow."""
 
-    def __init__(self, executable: Any, packing: Packing, capacity: int, device: Any) -> None:
+    def __init__(self, executable: Any, packing: Any, capacity: int, device: Any) -> None:
         self.executable, self.packing, self.capacity, self.device = executable, packing, capacity, device
 
     def __call__(self, counts: np.ndarray, inputs: list[Any], previous: list[Array] | None) -> list[Array]:
         """The packed results, valid until this thread calls this program again."""
         rooms: dict[Any, Any] = vars(_rooms)
-        rooms[self] = packs = self.executable(counts, inputs, previous, rooms.pop(self, None) or self._room())
+        rooms[self] = packs = self.executable(counts, inputs, previous, rooms.pop(self, None) or self.room())
         if len(rooms) > KEPT_ROOMS:
             del rooms[next(iter(rooms))]
         return packs
 
-    def _room(self) -> list[Array]:
+    def room(self) -> list[Array]:
+        """Zeros, for it to write to."""
         with jax.ensure_compile_time_eval():  # The caller may be inside a `jit` of its own.
             shapes = self.packing.shapes(self.capacity)
             return [jax.device_put(np.zeros(*shape), self.device, may_alias=False) for shape in shapes]
@@ -90,7 +93,7 @@ def compiled(stages: tuple[Stage, ...], capacity: int, device: Any, x64: bool) -
     return [Program(job.result(), packing, capacity, device) for job, packing in jobs]
 
 
-def _lower(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> tuple[Any, Packing]:
+def _lower(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> tuple[Any, Any]:
     block, spec = stage.block, jax.ShapeDtypeStruct
 
     def read(leaf: Any, array: Array, offset: Array, first: Array) -> Array:
@@ -114,21 +117,27 @@ def _lower(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> t
         return stage.kernel(*arguments)
 
     def loop(counts: Array, inputs: list[Array], previous: Any, room: list[Array]) -> list[Array]:
-        """`counts` holds the number of blocks, then each leaf's offset in its window."""
+        """`counts` holds the number of blocks, each leaf's offset in its window, then the number of fits."""
 
         def store(index: Array, packs: list[Array]) -> list[Array]:
-            return packing.write(packs, one_block(index * block, counts, inputs, previous), index * block, block)
+            results = one_block(index * block, counts, inputs, previous)
+            if isinstance(packing, Tally):
+                return packing.add(packs, results, index * block, counts[-1])
+            return packing.write(packs, results, index * block, block)
 
         return store(counts[0] * 0, room) if block == capacity else lax.fori_loop(np.int32(0), counts[0], store, room)
 
     inputs = [
         spec((leaf.window(capacity),), leaf.dtype) if isinstance(leaf, Form) else spec(*leaf) for leaf in stage.leaves
     ]
-    counts = spec((1 + len(stage.leaves),), np.int32)
+    counts = spec((2 + len(stage.leaves),), np.int32)
     previous = before and [spec(*shape) for shape in before.shapes(capacity)]
-    packing = Packing.of(
-        one_block.eval_shape(spec((), np.int32), counts, inputs, previous), lanes if stage.fits_last else None
-    )
+    results = one_block.eval_shape(spec((), np.int32), counts, inputs, previous)
+    packing: Packing | Tally
+    if stage.table_rows:
+        packing = Tally((stage.table_rows, results.values.shape[1]), results.values.dtype)
+    else:
+        packing = Packing.of(results, lanes if stage.fits_last else None)
     room = [spec(*shape) for shape in packing.shapes(capacity)]
     loop.__name__ = getattr(stage.kernel, "__name__", "program")
     return jax.jit(loop, donate_argnums=3, keep_unused=True).lower(counts, inputs, previous, room), packing

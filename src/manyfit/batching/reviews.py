@@ -45,6 +45,10 @@ def taken(arrays: Any, chosen: np.ndarray) -> Any:
     return jax.tree.map(lambda array: array if len(array) in (1, len(chosen)) else array[chosen], arrays)
 
 
+def picked(arrays: Any, index: np.ndarray) -> Any:
+    return jax.tree.map(lambda array: array[index], arrays)
+
+
 def patched(whole: Any, chosen: np.ndarray, part: Any, fits: int) -> Any:
     """`whole`, which this may write to, with `part` in the place of the `chosen` fits."""
 

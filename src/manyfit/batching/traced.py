@@ -40,7 +40,8 @@ class Traced:
         elif stored.kind == "c":  # Unsigned integers.
             low = array % 2048
             array = lax.complex(*jax.tree.leaves(exact_sum((array - low).astype(self.dtype), low.astype(self.dtype))))
-        return Reading(_flattened(jnp.asarray(array, stored), batch, rank), unit)
+        flat = _flattened(jnp.asarray(array, stored), batch, rank)
+        return Reading(flat if share else jnp.broadcast_to(flat, (prod(batch), *flat.shape[1:])), unit)
 
     def operand(self, array: Any, batch: tuple[int, ...], rank: int) -> Array:
         """Part of an earlier result, of (*batch, ...) with `rank` axes for each fit."""

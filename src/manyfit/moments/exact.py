@@ -17,15 +17,20 @@ from manyfit.bases.layout import Layout
 class ExactColumns(NamedTuple):
     """Working column j, and all that goes with it, divided by 2^exponent[j]. Unused rows are 0."""
 
-    values: Twofold  # (size, rows). Raw, not lowered, where the model has no intercept.
+    values: Twofold  # (size, rows)
     size: Array  # (size, rows): see `Sized`.
     error: Array  # (size, rows): how far `values` may be from the columns that the promise is about.
     expansion: Twofold  # (size, size): the map to reported coefficients.
     exponent: Array  # (size,)
 
 
-def exact_columns(design: Design, predictors: tuple[Reading, ...], origin: Array, used: Array) -> ExactColumns:
-    """`predictors` are (k, rows), `origin` is (atoms,) and `used` is (rows,)."""
+def exact_columns(
+    design: Design, predictors: tuple[Reading, ...], origin: Array, used: Array, *, lowered: bool
+) -> ExactColumns:
+    """`predictors` are (k, rows), `origin` is (atoms,) and `used` is (rows,).
+
+    Columns with no shifted factor are `lowered` by their value at the origin, or else left raw.
+    """
     layout = design.layout
     factors, errors, origins = _factors(design, predictors, origin, used)
     atom_exponent = _exponent(factors, errors).at[-1].set(0)
@@ -40,10 +45,9 @@ def exact_columns(design: Design, predictors: tuple[Reading, ...], origin: Array
     if rest:
         (columns, error), _ = lax.scan(multiply, (columns, error), jnp.asarray(np.stack(rest)))
     expansion = _expansion(layout, origins[:, 0])
-    lowered = [bool(column) and not any(layout.shiftable[a] for a in column) for column in ((), *layout.columns)]
     error += 4 * jnp.finfo(layout.dtype).eps ** 2 * abs(columns.values.high)
-    if layout.intercept and any(lowered):
-        shift = expansion[0, :, None].map(lambda part: jnp.where(np.array(lowered)[:, None] & used, part, 0))
+    if lowered and any(layout.unshifted):
+        shift = expansion[0, :, None].map(lambda part: jnp.where(np.array(layout.unshifted)[:, None] & used, part, 0))
         columns = Sized(columns.values + shift, columns.size)
 
     exponent = _exponent(columns, error)

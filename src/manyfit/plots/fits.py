@@ -12,6 +12,7 @@ MOST_POINTS = 5000
 
 class Series(NamedTuple):
     title: str
+    y_name: str
     x: np.ndarray
     y: np.ndarray
     fitted: np.ndarray
@@ -20,14 +21,14 @@ class Series(NamedTuple):
 
 def draw_series(all_series: Sequence[Series], x_name: str, ax: Any) -> Any:
     result, axes = panels(ax, len(all_series))
-    for panel, (title, x, y, fitted, curve) in zip(axes, all_series, strict=True):
+    for panel, (title, y_name, x, y, fitted, curve) in zip(axes, all_series, strict=True):
         x, y, fitted = (values[:: 1 + len(values) // MOST_POINTS] for values in (x, y, fitted))
         panel.vlines(x, fitted, y, color="tab:red", linewidth=0.8, alpha=0.6, label="residuals")
         panel.plot(*curve[:2], color="tab:blue", label="fit")
         if len(curve) > 2 and np.isfinite(curve[2]).any():
             panel.fill_between(curve[0], *curve[2:], color="tab:blue", alpha=0.2, linewidth=0, label="95% band")
         panel.plot(x, y, "o", color="0.2", markersize=3.5 if len(x) < 200 else 1.5, label="data")
-        label(panel, title, x_name, "y")
+        label(panel, title, x_name, y_name)
         if x.dtype.kind == "M":
             from matplotlib.dates import ConciseDateFormatter
 

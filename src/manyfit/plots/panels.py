@@ -4,15 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from manyfit import extras
+
 
 def pyplot() -> Any:
-    try:
-        import matplotlib.pyplot as plt
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            'plots need Matplotlib; in the manyfit checkout, run: pip install ".[plot]"'
-        ) from error
-    return plt
+    return extras.require("matplotlib.pyplot", "plot")
 
 
 def panels(ax: Any, count: int, *, per_row: int = 4, width: float = 3.4) -> tuple[Any, list[Any]]:

@@ -1,13 +1,14 @@
 """What `Fit.plot` hands to be drawn."""
 
-from collections.abc import Mapping
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from manyfit.batching.floats import as_floats
+from manyfit.batching.inputs import Predictors
 from manyfit.plots.fits import Series, draw_series, draw_spread
+from manyfit.results import printing
 from manyfit.results.model import Model
 from manyfit.status import Status
 
@@ -15,36 +16,40 @@ MOST_PANELS = 12
 CURVE_POINTS = 200
 
 
-def draw(fit: Any, model: Model, x: Any, y: Any, ax: Any) -> Any:
+def draw(fit: Any, model: Model, x: Any, y: Any, ax: Any, by: Any) -> Any:
     if not prod(fit.shape):
         raise ValueError("there are no fits to plot")
-    if prod(fit.shape) > MOST_PANELS:
+    if prod(fit.shape) > MOST_PANELS or model.per_row:
         coef = np.asarray(fit.coef).reshape(-1, len(fit.names))
         return draw_spread(fit.names[:MOST_PANELS], coef[:, :MOST_PANELS], ax)
 
-    predicted = np.asarray(fit.predict(x))
-    axis = model.axis(fit.shape)
+    predicted, owners = np.asarray(fit.predict(x, by=by)), fit._fit_of_each_row(by, x)
+    axis = model.axis(fit.shape) if owners is None else 0
 
     def by_fit(values: Any, name: str) -> np.ndarray:
         floats = np.asarray(as_floats(values, name, like=predicted, axis=axis))
-        return np.moveaxis(np.broadcast_to(floats, predicted.shape), -1 if axis is None else axis, -1)
+        rows = np.moveaxis(np.broadcast_to(floats, predicted.shape), -1 if axis is None else axis, -1)
+        return np.broadcast_to(rows, (*fit.shape, rows.shape[-1]))
 
-    if predicted.ndim != len(fit.shape) + 1:
+    if owners is None and predicted.ndim != len(fit.shape) + 1:
         raise ValueError(f"plot needs one series for each fit of the shape {fit.shape}, but x gives {predicted.shape}")
-    fit.residuals(x, y)  # Names any mistake in the shape of y.
+    fit.residuals(x, y, by=by)  # Names any mistake in the shape of y.
     fitted, observed = by_fit(predicted, "x"), by_fit(y, "y")
     has_curve = not model.is_matrix and len(model.inputs) == 1 and model.inputs[0].levels is None
-    across = by_fit(x[model.predictors[0]] if isinstance(x, Mapping) else x, "x") if has_curve else fitted
+    across = by_fit(model.read(Predictors(x))[0], "x") if has_curve else fitted
     as_given: Any = _as_dates if has_curve and model.dated[0] else np.asarray
 
     def series(index: tuple[int, ...]) -> Series:
-        one, shown = fit[index], np.isfinite(across[index]) & np.isfinite(observed[index])
+        one, shown = fit._unlabelled()[index], np.isfinite(across[index]) & np.isfinite(observed[index])
+        shown &= owners is None or owners == index[0]
         points = across[index][shown]
         grid = as_given(np.linspace(points.min(), points.max(), CURVE_POINTS) if len(points) else points)
         outcome = f"R² = {float(one.r2):.3f}" if one.ok else Status(int(one.status)).name
-        title = f"{list(index)}  {outcome}" if index else outcome
+        title = f"[{printing.label_of(fit, index)}]  {outcome}" if index else outcome
         curve = (grid, *map(np.asarray, (one.predict(grid), *one.interval(grid)))) if has_curve else (grid, grid)
-        return Series(title, as_given(points), observed[index][shown], fitted[index][shown], curve)
+        return Series(
+            title, fit._response_name(index), as_given(points), observed[index][shown], fitted[index][shown], curve
+        )
 
     return draw_series(
         list(map(series, np.ndindex(fit.shape))), model.predictors[0] if has_curve else "fitted value", ax

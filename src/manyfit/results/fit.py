@@ -12,7 +12,8 @@ import numpy as np
 
 from manyfit.bases.design import Design
 from manyfit.batching.floats import as_floats
-from manyfit.results import contrasts, curves, drawing, prediction, printing, probability
+from manyfit.batching.groups import Keys
+from manyfit.results import contrasts, curves, drawing, frames, prediction, printing, probability
 from manyfit.results.correlation import correlation
 from manyfit.results.guarded import log, over_root, product, ratio, root, where_it_holds
 from manyfit.results.model import Model
@@ -190,25 +191,30 @@ class Fit:
             raise AttributeError("this fit kept no history; pass solver=mf.GradientDescent(history=True)")
         return _read_only(self._solution.estimate.history)
 
-    def predict(self, x: Any) -> Any:
-        """The fitted curves at `x`, given as to `fit` or `lstsq`. NaN where the data do not determine them."""
-        values = self._apply(curves.fitted, x)
+    def predict(self, x: Any, *, by: Any = None) -> Any:
+        """The fitted curves at `x`, given as to `fit` or `lstsq`. NaN where the data do not determine them.
+
+        by: for a fit of groups, each row's key. One that was not fitted gives NaN.
+        """
+        (values,) = self._apply(curves.fitted, x, by=by)
         return self._model.response.inverse(values)[()] if self._model.response else values
 
-    def residuals(self, x: Any, y: Any) -> Any:
+    def residuals(self, x: Any, y: Any, *, by: Any = None) -> Any:
         """`y - predict(x)`, without the loss of digits."""
         if not self._model.response:
-            return self._apply(curves.fitted, x, y)
-        predicted = self.predict(x)
+            return self._apply(curves.fitted, x, y, by=by)[0]
+        predicted = self.predict(x, by=by)
         return as_floats(y, "y", like=predicted, axis=self._axis) - predicted
 
-    def leverage(self, x: Any, weights: Any = None) -> Any:
+    def leverage(self, x: Any, weights: Any = None, *, by: Any = None) -> Any:
         """How strongly each row pulls its own fitted value: the diagonal of the hat matrix."""
-        if (weights is None) != (self._solution.geometry.log_weight is None):
+        if (weights is not None) != self._model.is_weighted:
             raise ValueError("leverage takes weights= if the fit was weighted, and not otherwise")
-        return self._apply(curves.leverage, x, weights=weights)
+        return self._apply(curves.leverage, x, weights=weights, by=by)[0]
 
-    def interval(self, x: Any, kind: str = "confidence", level: float = 0.95, weights: Any = None) -> tuple[Any, Any]:
+    def interval(
+        self, x: Any, kind: str = "confidence", level: float = 0.95, weights: Any = None, *, by: Any = None
+    ) -> tuple[Any, Any]:
         """The lower and the upper ends, at `x`, for the mean ("confidence") or for a new observation ("prediction").
 
         weights: those of the new observations; needed after a weighted fit.
@@ -217,24 +223,26 @@ class Fit:
             raise ValueError(f"kind must be 'confidence' or 'prediction', got {kind!r}")
         if kind == "confidence" and weights is not None:
             raise ValueError("weights= is for kind='prediction'; the interval for the mean does not depend on them")
-        if kind == "prediction" and weights is None and self._solution.geometry.log_weight is not None:
+        if kind == "prediction" and weights is None and self._model.is_weighted:
             raise ValueError("after a weighted fit, a prediction interval needs the new observations' weights=")
         reach = product(probability.critical_t(level, self.dof, self.coef.dtype), self._inferred(self.sigma))
-        low, high = prediction.apply(
-            getattr(curves, kind), self._model, self._design, self._solution, x, None, weights, reach
-        )
+        low, high = self._apply(getattr(curves, kind), x, weights=weights, reach=reach, by=by)
         return self._model.response.inverse_of_interval(low, high) if self._model.response else (low, high)
 
     def summary(self, level: float = 0.95) -> printing.Text:
         """The coefficients' tests and intervals as text: a table for each of a few fits, or their spread over many."""
         return printing.summary(self, level)
 
-    def plot(self, x: Any, y: Any, ax: Any = None) -> Any:
+    def to_frame(self, level: float = 0.95) -> Any:
+        """A dataframe with a row for each coefficient of each fit. `level` is that of `low` and `high`."""
+        return frames.as_frame(frames.tidy(self, level), getattr(self, "_library", None))
+
+    def plot(self, x: Any, y: Any, ax: Any = None, *, by: Any = None) -> Any:
         """Draw the data, the curve with its 95% band and the residuals, for a few fits. For many, the coefficients.
 
         `ax` is Matplotlib's axes, or one for each panel; the same is returned.
         """
-        return drawing.draw(self, self._model, x, y, ax)
+        return drawing.draw(self, self._model, x, y, ax, by)
 
     def __getitem__(self, index: Any) -> Fit:
         """Select fits, as NumPy would from an array of the batch's shape."""
@@ -259,14 +267,7 @@ class Fit:
         status = self._solution.estimate.status
         if isinstance(status, jax.core.Tracer) or not isinstance(status, np.ndarray | np.generic | jax.Array):
             return f"Fit(names={self.names})"
-        shown = printing.rows_to_show(self.shape)
-        few = self[np.unravel_index(shown, self.shape)] if self.shape else self[None]
-        columns: dict[Any, Any] = {
-            **{k: few.coef[:, k] for k in range(len(self.names))},
-            "r2": few.r2,
-            "nobs": few.nobs,
-        }
-        return printing.table(self.names, np.asarray(status), shown, {k: np.asarray(v) for k, v in columns.items()})
+        return printing.table(self)
 
     @property
     def _axis(self) -> int | None:
@@ -294,8 +295,29 @@ class Fit:
         holds = self._model.is_least_squares and (geometry.ridge is None or geometry.ridge == 0)
         return where_it_holds(holds if geometry.is_sparse is None else holds & ~geometry.is_sparse, statistic)
 
-    def _apply(self, kernel: curves.Kernel, x: Any, y: Any = None, weights: Any = None) -> Any:
-        return prediction.apply(kernel, self._model, self._design, self._solution, x, y, weights)[0]
+    def _apply(
+        self, kernel: curves.Kernel, x: Any, y: Any = None, weights: Any = None, reach: Any = None, by: Any = None
+    ) -> list[Any]:
+        request = prediction.Request(kernel, x, y, weights, reach, self._fit_of_each_row(by, x))
+        return prediction.apply(request, self._model, self._design, self._solution)
+
+    # What a fit with labels does otherwise.
+
+    def _unlabelled(self) -> Fit:
+        return Fit(self._solution, self._design, self._model)
+
+    def _axes(self) -> list[Keys]:
+        """The labels along each axis of the batch."""
+        names = ["fit"] if len(self.shape) == 1 else [f"fit_{k}" for k in range(len(self.shape))]
+        return [Keys.plain(name, np.arange(size)) for name, size in zip(names, self.shape, strict=True)]
+
+    def _response_name(self, index: tuple[int, ...]) -> str:
+        return "y"
+
+    def _fit_of_each_row(self, by: Any, x: Any) -> np.ndarray | None:
+        if by is not None:
+            raise TypeError("by= is for a fit of groups, and this is not one")
+        return None
 
 
 def _read_only(array: Any) -> Any:

@@ -24,6 +24,8 @@ class Model:
     minimum_norm: bool
     response: Response | None
     is_least_squares: bool
+    is_weighted: bool
+    per_row: bool = False  # Each row has a fit, so the observations' axis is one of the batch's.
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -31,10 +33,17 @@ class Model:
 
     def axis(self, batch: tuple[int, ...]) -> int | None:
         """Where the observations lie among the axes of this batch, from the front; None for last."""
+        if self.per_row:
+            return len(batch) - 1 - self.after_rows if self.after_rows else None
         return max(len(batch) - self.after_rows, 0) if self.after_rows and batch else None
 
     def indexed(self, batch: tuple[int, ...], index: tuple[Any, ...], result: tuple[int, ...]) -> "Model":
         """The model of the fits that `index` selects. The observations keep their place among the axes."""
+        if self.per_row:  # Windows that were picked from one row are ordinary fits.
+            rows = np.arange(batch[-1 - self.after_rows]).reshape(-1, *[1] * self.after_rows)
+            rows = np.asarray(np.broadcast_to(rows, batch)[index])
+            along = [k for k in range(rows.ndim) if rows.strides[k] and np.diff(rows, axis=k).any()]
+            return replace(self, per_row=bool(along), after_rows=rows.ndim - 1 - along[-1] if along else 0)
         if (axis := self.axis(batch)) is None:
             return replace(self, after_rows=0)
         keys: list[Any] = [
@@ -59,7 +68,7 @@ class Model:
 
     def read(self, x: Predictors) -> list[Values]:
         """New predictors, checked against those that were fitted."""
-        given = [as_values(x.x, "X")] if self.is_matrix else x.read(self.inputs)
+        given = [as_values(x.given, "X")] if self.is_matrix else x.read(self.inputs)
         for values, dated in zip(given, self.dated, strict=True):
             if values.dated != dated:
                 fitted, got = ("dates", "numbers") if dated else ("numbers", "dates")

@@ -1,8 +1,9 @@
 """Applying a fit to rows: lining them up with its batch, and running one of the `curves` kernels."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,10 +11,12 @@ import numpy as np
 from manyfit.bases.design import Design
 from manyfit.bases.transform import is_twofold
 from manyfit.batching import shapes
-from manyfit.batching.backend import choose_for
-from manyfit.batching.conversion import as_values
+from manyfit.batching.backend import Backend, choose_for
+from manyfit.batching.conversion import Values, as_values
 from manyfit.batching.inputs import Predictors
 from manyfit.batching.learning import require_seen
+from manyfit.batching.operands import Operand
+from manyfit.batching.shapes import Aligned
 from manyfit.batching.task import Task
 from manyfit.batching.traced import Traced
 from manyfit.results import curves
@@ -23,75 +26,126 @@ from manyfit.solvers.solution import Solution
 from manyfit.status import Status
 
 
-def apply(
-    kernel: Kernel,
+class Request(NamedTuple):
+    kernel: Kernel
+    x: Any
+    y: Any = None
+    weights: Any = None
+    reach: Any = None  # For an interval; see `Curve`.
+    owners: np.ndarray | None = None  # For groups: each row's place on the first axis of the batch, or -1.
+
+
+def apply(request: Request, model: Model, design: Design, solution: Solution) -> list[Any]:
+    """Each of the kernel's results, laid out as the fitted y was. They and `y` are on the scale that was fitted."""
+    shapes.require_equal_indexes(request.x, request.y, request.weights)
+    x, owners, batch = Predictors(request.x), request.owners, solution.estimate.status.shape
+    y = None if request.y is None else replace(as_values(request.y, "y"), response=model.response)
+    if y and y.dated != design.layout.response.dated:
+        raise TypeError("y must hold dates if it was fitted as dates, and not otherwise")
+    predictors, weights = model.read(x), None if request.weights is None else as_values(request.weights, "weights")
+    # A number stands for a predictor that is held fixed.
+    varying = [values.array for values in predictors if values.array.ndim > model.is_matrix]
+    is_point = not (y or varying or model.per_row) and owners is None
+    axis = 0 if owners is not None else None if is_point else model.axis(batch)
+    if owners is None and not model.per_row:
+        series, length = (
+            batch,
+            varying[0].shape[-1 if axis is None else min(axis, varying[0].ndim - 1)] if varying else 1,
+        )
+    else:
+        series = list(batch if owners is None else (len(owners), *batch[1:]))
+        length = series.pop(-1 if axis is None else axis)
+    if not y:
+        predictors = [_repeated(values, length, model.is_matrix) for values in predictors]
+        weights = weights and _repeated(weights, length, False)
+    aligned = shapes.align(predictors, y, weights, axis=axis, matrix=model.is_matrix, batch=tuple(series))
+    require_seen(x, model.inputs, aligned)
+
+    if owners is None and not model.per_row:
+        results = _run(
+            request, model, design, solution, aligned, lambda b, array, rank: b.operand(array, aligned.batch, rank)
+        )
+        if is_point or request.kernel is curves.leave_one_out:
+            return [result[..., 0][()] for result in results]
+    else:
+        if aligned.rows != length or (owners is not None and aligned.batch != tuple(series)):
+            raise ValueError(
+                f"each row goes by its own fit, so x must have {length} rows; it has {aligned.all[0].array.shape[:-1]}"
+            )
+        results = _row_by_row(request, model, design, solution, aligned)
+    return results if axis is None else [result.__array_namespace__().moveaxis(result, -1, axis) for result in results]
+
+
+def _repeated(values: Values, length: int, is_matrix: bool) -> Values:
+    return values.holding(values.array[None].repeat(length, 0)) if values.array.ndim == is_matrix else values
+
+
+def _row_by_row(request: Request, model: Model, design: Design, solution: Solution, aligned: Aligned) -> list[Any]:
+    """Each row as a series of one, under its own group's or window's fit."""
+    owners, batch, every_row = request.owners, solution.estimate.status.shape, (*aligned.batch, aligned.rows)
+    single = jax.tree.map(lambda values: values.holding(values.array[..., None, :]), aligned[:3])
+    aligned = Aligned(single[0], single[1], single[2], every_row, 1, None)
+    if owners is None:
+        place = len(batch) - 1 - model.after_rows
+
+        def of_window(backend: Backend, array: Any, rank: int) -> Any:
+            return backend.operand(array.__array_namespace__().moveaxis(array, place, len(batch) - 1), every_row, rank)
+
+        return [result[..., 0] for result in _run(request, model, design, solution, aligned, of_window)]
+
+    if not batch[0]:
+        return [np.full(every_row, np.nan)] * (1 if request.reach is None else 2)
+    others = prod(batch[1:])
+    index = (np.maximum(owners, 0) * others + np.arange(others)[:, None]).ravel()
+
+    def of_group(backend: Backend, array: Any, rank: int) -> Any:
+        flat = backend.operand(
+            np.ascontiguousarray(array) if isinstance(array, np.ndarray) and array.strides[0] else array, batch, rank
+        )
+        return flat.selected(index) if isinstance(flat, Operand) else flat if len(flat) == 1 else flat[index]
+
+    results = _run(request, model, design, solution, aligned, of_group)
+    return [result.__array_namespace__().where(owners < 0, np.nan, result[..., 0]) for result in results]
+
+
+def _run(
+    request: Request,
     model: Model,
     design: Design,
     solution: Solution,
-    x: Any,
-    y: Any = None,
-    weights: Any = None,
-    reach: Any = None,
+    aligned: Aligned,
+    operand: Callable[[Backend, Any, int], Any],
 ) -> list[Any]:
-    """Each of the kernel's results, laid out as the fitted y was. They and `y` are on the scale that was fitted."""
-    shapes.require_equal_indexes(x, y, weights)
-    given = Predictors(x)
-    predictors = model.read(given)
-    observed = None if y is None else replace(as_values(y, "y"), response=model.response)
-    if observed and observed.dated != design.layout.response.dated:
-        raise TypeError("y must hold dates if it was fitted as dates, and not otherwise")
-    estimate = solution.estimate
-    batch = estimate.status.shape
-    is_point = not observed and all(values.array.ndim == model.is_matrix for values in predictors)
-    axis = None if is_point else model.axis(batch)
-    if not observed:  # A number stands for a predictor that is held fixed.
-        varying = [values.array for values in predictors if values.array.ndim > model.is_matrix]
-        length = varying[0].shape[-1 if axis is None else min(axis, varying[0].ndim - 1)] if varying else 1
-        predictors = [
-            v.holding(v.array[None].repeat(length, 0)) if v.array.ndim == model.is_matrix else v for v in predictors
-        ]
-    weights = None if weights is None else as_values(weights, "weights")
-    if weights and not weights.array.ndim and not observed:
-        weights = weights.holding(weights.array[None].repeat(length, 0))
-    aligned = shapes.align(predictors, observed, weights, axis=axis, matrix=model.is_matrix, batch=batch)
-    require_seen(given, model.inputs, aligned)
-
+    """`operand` takes an array of the fit, and its number of axes after the batch's, to the series of `aligned`."""
+    kernel, estimate, front = request.kernel, solution.estimate, solution.estimate.status.ndim
     arrays = [estimate.working, *(values.array for values in aligned.all)]
     is_numpy = not any(isinstance(array, jax.Array) for array in arrays + jax.tree.leaves(design))
     backend, design = choose_for(design, arrays, estimate.working.dtype if is_numpy else None)
     is_traced = isinstance(backend, Traced)
-    may_be_deficient = is_traced or (np.asarray(estimate.status) == Status.RANK_DEFICIENT).any()
-    with_factor = kernel is not curves.fitted or (may_be_deficient and not model.minimum_norm)
-    curve = Curve.of(solution, with_factor=bool(with_factor))
-    curve = curve._replace(meat=None, blind=None) if reach is None else curve._replace(reach=reach)
+    may_be_deficient = is_traced or bool((np.asarray(estimate.status) == Status.RANK_DEFICIENT).any())
+    curve = Curve.of(solution, with_factor=kernel is not curves.fitted or (may_be_deficient and not model.minimum_norm))
+    curve = curve._replace(meat=None, blind=None) if request.reach is None else curve._replace(reach=request.reach)
 
     def per_fit(array: Any) -> Any:
-        return backend.operand(array, aligned.batch, array.ndim - len(batch))
+        return operand(backend, array, array.ndim - front)
 
-    def per_fit_number(leaf: Any) -> Any:
-        return (
-            leaf.map(lambda part: per_fit(part.reshape(*batch, prod(part.shape[len(batch) :]), 1)))
-            if is_twofold(leaf)
-            else leaf
-        )
+    def as_column(numbers: Any) -> Any:
+        return per_fit(numbers.reshape(*numbers.shape[:front], prod(numbers.shape[front:]), 1))
 
     def read(values: Any) -> Any:
         return values and backend.reading(values, aligned.batch)
 
-    arguments = (
-        curves.Using(kernel),
-        jax.tree.map(per_fit_number, design, is_leaf=is_twofold),
-        jax.tree.map(per_fit, curve),
-        Inputs(tuple(map(read, aligned.predictors)), read(aligned.y), read(aligned.weights)),
-    )
-    fit_bytes = backend.dtype.itemsize * (aligned.rows + design.layout.size) * (1 + aligned.width)
-    if not (aligned.rows and prod(aligned.batch)):
-        values = np.empty((prod(aligned.batch), 1 if reach is None else 2, aligned.rows), backend.dtype)
-    else:
+    fits, ends = prod(aligned.batch), 1 if request.reach is None else 2
+    values = np.empty((fits, ends, aligned.rows), backend.dtype)
+    if aligned.rows and fits:
+        arguments = (
+            curves.Using(kernel),
+            jax.tree.map(lambda leaf: leaf.map(as_column) if is_twofold(leaf) else leaf, design, is_leaf=is_twofold),
+            jax.tree.map(per_fit, curve),
+            Inputs(tuple(map(read, aligned.predictors)), read(aligned.y), read(aligned.weights)),
+        )
         evaluate = curves.evaluate_differentiably if is_traced else curves.evaluate
-        values = backend.run([Task(evaluate, arguments, fit_bytes)], prod(aligned.batch))
+        fit_bytes = backend.dtype.itemsize * (aligned.rows + design.layout.size) * (1 + aligned.width)
+        values = backend.run([Task(evaluate, arguments, fit_bytes)], fits)
     values = backend.deliver(values, aligned.batch)
-    results = [values[..., k, :] for k in range(values.shape[-2])]
-    if is_point or kernel is curves.leave_one_out:
-        return [result[..., 0][()] for result in results]
-    return results if axis is None else [result.__array_namespace__().moveaxis(result, -1, axis) for result in results]
+    return [values[..., k, :] for k in range(ends)]

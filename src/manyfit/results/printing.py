@@ -21,26 +21,27 @@ class Text(str):
         return str(self)
 
 
-def rows_to_show(shape: tuple[int, ...]) -> np.ndarray:
-    """The first and last few fits, as flat indexes."""
-    fits = prod(shape)
-    return np.arange(fits) if fits <= 2 * EDGE_ROWS + 1 else np.r_[:EDGE_ROWS, fits - EDGE_ROWS : fits]
+def label_of(fit: Any, index: tuple[int, ...]) -> str:
+    return ", ".join(keys.text(place) for keys, place in zip(fit._axes(), index, strict=True))
 
 
-def table(names: Sequence[str], status: np.ndarray, shown: np.ndarray, columns: Mapping[Any, np.ndarray]) -> str:
-    """`columns` has the fits that are `shown`: each coefficient under its position, then named statistics."""
-    count = "1 fit" if status.size == 1 else f"{status.size:,} fits"
-    title = f"Fit: {count}" + f" of shape {status.shape}" * (status.ndim > 1) + f", {tally(status)}" * (status.size > 0)
-    places: Any = np.column_stack(np.unravel_index(shown, status.shape)) if status.ndim else [[]]
-    cells = [["", *(",".join(map(str, place)) for place in places)]]
-    for key, values in columns.items():
-        if isinstance(key, str) or key < MOST_COLUMNS:
-            cells.append([key if isinstance(key, str) else names[key], *cells_of(values)])
-        elif key == MOST_COLUMNS:
-            cells.append([f"({len(names) - key} more)", *["..."] * len(values)])
+def table(fit: Any) -> str:
+    """The first and last few fits."""
+    status, fits = np.asarray(fit.status), prod(fit.shape)
+    shown = np.arange(fits) if fits <= 2 * EDGE_ROWS + 1 else np.r_[:EDGE_ROWS, fits - EDGE_ROWS : fits]
+    places = np.unravel_index(shown, fit.shape) if fit.shape else None
+    few = fit._unlabelled()[places]
+    count = "1 fit" if fits == 1 else f"{fits:,} fits"
+    title = f"Fit: {count}" + f" of shape {status.shape}" * (status.ndim > 1) + f", {tally(status)}" * (fits > 0)
+    labels = [[keys.text(place) for place in along] for keys, along in zip(fit._axes(), places or (), strict=True)]
+    cells = [["", *(map(",".join, zip(*labels, strict=True)) if labels else [""])]]
+    cells += [[name, *cells_of(np.asarray(few.coef)[:, k])] for k, name in enumerate(fit.names[:MOST_COLUMNS])]
+    if len(fit.names) > MOST_COLUMNS:
+        cells.append([f"({len(fit.names) - MOST_COLUMNS} more)", *["..."] * len(shown)])
+    cells += [[name, *cells_of(np.asarray(getattr(few, name)))] for name in ("r2", "nobs")]
     cells.append(["status", *(Status(value).name for value in status.ravel()[shown])])
     lines = lines_of(cells)
-    if len(shown) < status.size:
+    if len(shown) < fits:
         lines.insert(1 + EDGE_ROWS, "...")
     return "\n".join([title, *lines])
 
@@ -48,15 +49,17 @@ def table(names: Sequence[str], status: np.ndarray, shown: np.ndarray, columns: 
 def summary(fit: Any, level: float) -> Text:
     if not 0 < prod(fit.shape) <= MOST_SUMMARIES:
         return Text(_spread(fit, level))
-    return Text("\n\n".join(_one(fit[index], index, level) for index in np.ndindex(fit.shape)))
+    return Text(
+        "\n\n".join(_one(fit._unlabelled()[index], label_of(fit, index), level) for index in np.ndindex(fit.shape))
+    )
 
 
-def _one(fit: Any, index: tuple[int, ...], level: float) -> str:
+def _one(fit: Any, label: str, level: float) -> str:
     low, high = np.asarray(fit.conf_int(level)).T
     columns = {"coef": fit.coef, "stderr": fit.stderr, "t": fit.tvalue, "p": fit.pvalue}
     columns |= {f"{50 - 50 * level:g}%": low, f"{50 + 50 * level:g}%": high}
     overall = {"sigma": fit.sigma, "R²": fit.r2, "adjusted R²": fit.adj_r2, "F": fit.fvalue, "p": fit.f_pvalue}
-    title = f"Fit {list(index)}" if index else "Fit"
+    title = f"Fit [{label}]" if label else "Fit"
     return "\n".join(
         [
             f"{title}: {Status(int(fit.status)).name}, {int(fit.nobs):,} rows, {int(fit.dof):,} degrees of freedom",

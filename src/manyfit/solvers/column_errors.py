@@ -28,9 +28,7 @@ def column_errors(layout: Layout, summary: Summary, lengths: Array) -> ColumnErr
     spread = lengths[1:] if layout.is_plain else lengths[own_column]
 
     sizes = per_row([atom.unit.grain for atom in atoms], offset) * (offset + spread)
-    # An origin in ticks is inexact in days, which only an intercept can make up for.
-    rounded = [atom.is_rounded or (atom.unit.scale != 1 and not layout.intercept) for atom in atoms]
-    blur = per_row(rounded, offset) * offset
+    blur = per_row(layout.rounded, offset) * offset
     if len(summary.sizes):
         made = summary.sizes[np.maximum([atom.source - layout.predictors for atom in atoms], 0)] * root
         sizes = jnp.where(per_row([atom.transform is not None for atom in atoms], offset), made, sizes)
@@ -49,8 +47,8 @@ def column_errors(layout: Layout, summary: Summary, lengths: Array) -> ColumnErr
             return jnp.stack([sum(moved(column, k) for k in range(len(column))) for column in layout.columns])
 
         sizes = through_products(sizes)
-        blur = through_products(blur) if any(rounded) else jnp.zeros_like(sizes)
+        blur = through_products(blur) if any(layout.rounded) else jnp.zeros_like(sizes)
         blur += per_row(raw, sizes) * through_products(typical * root) if any(raw) else 0
 
     noise = eps * (RANK_RAW * sizes + RANK_CENTRED * lengths[1 : layout.size])
-    return ColumnErrors(noise, 2 * eps * blur if any(rounded + raw) else None)
+    return ColumnErrors(noise, 2 * eps * blur if layout.is_blurred else None)

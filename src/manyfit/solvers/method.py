@@ -79,13 +79,18 @@ class Method:
     def is_penalised(self) -> bool:
         return self.ridge is not None or self.lasso is not None
 
+    def with_penalties(self, ridge: Any, lasso: Any) -> "Method":
+        return replace(self, ridge=ridge, lasso=lasso)
+
     def reviews(self, fits: int) -> list[Review]:
         reviews = self._of_doubts(fits)
         if self.loss is not None:
             # Least squares supplies sound columns. Where it fits perfectly, so does every other loss.
             reviews.append(Review(_is_imperfect, robust.solve, more=(self.loss,), iterates=True, is_for_most=True))
         if self.cov is not None:
-            reviews.append(Review(_is_usable, sandwich.add_to, more=(self.cov,), is_for_most=True))
+            reviews.append(
+                Review(lambda s: s.estimate.status >= 0, sandwich.add_to, more=(self.cov,), is_for_most=True)
+            )
         return reviews
 
     def _of_doubts(self, fits: int) -> list[Review]:

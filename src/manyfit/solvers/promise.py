@@ -22,6 +22,10 @@ class Promise(NamedTuple):
         allowed = self.digits * jnp.maximum(abs(coef), self.floor * spread * unit_stderr)
         return (error <= allowed) & (allowed < jnp.inf)
 
+    def is_zero(self, error: Array, coef: Array, spread: Array, unit_stderr: Array) -> Array:
+        """To within its error, where that is so small that zero keeps the promise too."""
+        return abs(coef) <= jnp.where(error <= self.digits * self.floor * spread * unit_stderr, error, 0)
+
 
 def promise_for(dtype: Any) -> Promise:
     return Promise(1e-10, 3e-4, 1e-9, 1e-6) if dtype == np.float64 else Promise(1e-4, 0.3, 1e-3, 1e-3)

@@ -127,7 +127,7 @@ def _refine_one(design: Design, minimum_norm: bool, rows: Rows, before: Solution
     error = unit_stderr * (moved + (blur_of(factors) + (SUM_ERROR * eps) ** 2) * with_penalty)
     # For a constant y the promise leaves no room at all: what is zero to within its error is zero.
     scale = jnp.where(spread > 0, spread, factors.length(y.raw))
-    is_zero = abs(coef) <= jnp.where(error <= promise.digits * promise.floor * scale * unit_stderr, error, 0)
+    is_zero = promise.is_zero(error, coef, scale, unit_stderr)
     digits_hold = promise.allows(error, coef, scale, unit_stderr) | ~factors.determined
     coef = jnp.where(is_zero & factors.determined, 0, coef)
 

@@ -15,7 +15,7 @@ from manyfit.bases.design import Design
 from manyfit.bases.layout import Layout
 from manyfit.moments.exact import ExactColumns, exact_columns, scaled
 from manyfit.moments.rows import Rows, screen
-from manyfit.solvers import gram_schmidt
+from manyfit.solvers import gram_schmidt, rank
 from manyfit.solvers.promise import RANK_CENTRED, RANK_RAW, SUM_ERROR, epsilon, promise_for
 from manyfit.solvers.ridge import is_unpenalised
 from manyfit.solvers.solution import Geometry
@@ -64,7 +64,7 @@ def factorise(design: Design, rows: Rows, origin: Array, ridge: Array | None = N
         root_exponent = (exponent_of(weights.max()) + 1) // 2
         weights = scaled(weights, -2 * root_exponent)
 
-    columns = exact_columns(design, rows.predictors, origin, in_use.used[0])
+    columns = exact_columns(design, rows.predictors, origin, in_use.used[0], lowered=layout.intercept)
     values = columns.values.high
     centred = (values - (row_sum(values) / row_sum(used))[:, None]) * used
     noise = jnp.maximum(eps * (RANK_RAW * norm(columns.size) + RANK_CENTRED * norm(centred)), eps**2)
@@ -95,23 +95,9 @@ def factorise(design: Design, rows: Rows, origin: Array, ridge: Array | None = N
     factors = Factors(columns, stack, used, weights, root_exponent, kept, kept, noise, kept, settled)
     values, working, _ = factors.split(stack.high)
     factors = factors._replace(scale=1 / jnp.where(kept, factors.length(values), norm(working * noise)))
-    return factors._replace(determined=_determined(layout, factors))
-
-
-def _determined(layout: Layout, factors: Factors) -> Array:
-    """Whether the null directions move each reported coefficient less than rounding the data would."""
-    _, working, reported = factors.split(factors.stack.high * factors.scale[:, None])
-    kept = factors.kept[:, None]
-
-    def is_clear(rows: Array) -> Array:
-        return norm(jnp.where(kept, 0, rows).T) <= norm(jnp.where(kept, rows, 0).T)
-
-    # Far from the origin that test is lax, so the undetermined terms must also cancel in the sum.
-    null = jnp.where(kept | is_clear(working), 0, working)
-    terms = factors.columns.expansion.high[-layout.reported :, None] * null
-    slack = norm(jnp.where(kept, working, 0).T)[-layout.reported :, None]
-    cancels = abs(terms.sum(-1)) <= promise_for(layout.dtype).digits * abs(terms).sum(-1) + slack
-    return is_clear(reported) & cancels.all(1)
+    _, working, reported = factors.split(stack.high * factors.scale[:, None])
+    expansion = columns.expansion.high[-layout.reported :]
+    return factors._replace(determined=rank.determined(working, reported, kept, expansion))
 
 
 def geometry_of(layout: Layout, factors: Factors, before: Geometry) -> Geometry:

@@ -10,7 +10,9 @@ import jax
 import numpy as np
 
 from manyfit.bases.basis import Basis
+from manyfit.batching import columns
 from manyfit.batching.conversion import as_values
+from manyfit.batching.groups import Groups
 from manyfit.fitting import fit_quietly
 from manyfit.plots import comparison as plots
 from manyfit.results.fit import Fit
@@ -56,10 +58,10 @@ class Comparison:
     def __repr__(self) -> str:
         formats = ["{:.2f}", "{:.4f}", "{:,.0f}", "{:,.0f}", "{:.1f}", "{:.0e}", "{:.0%}", "{:.2g}"]
         headings = ["compile s", "run s", "fits/s", "steps", "digits", "excess error", "converged", "condition"]
-        columns = [["solver", *self.results]]
+        cells = [["solver", *self.results]]
         for heading, form, values in zip(headings, formats, zip(*self.results.values(), strict=True), strict=True):
-            columns.append([heading, *("-" if np.isnan(value) else form.format(value) for value in values)])
-        return "\n".join(lines_of(columns))
+            cells.append([heading, *("-" if np.isnan(value) else form.format(value) for value in values)])
+        return "\n".join(lines_of(cells))
 
 
 def compare(
@@ -72,10 +74,16 @@ def compare(
     """Run each solver on the same data, and time it with compiling apart and its results awaited.
 
     solvers: names ("plain gd" is the textbook iteration) or `mf.GradientDescent`s, or a mapping from labels to those.
-    The options `axis`, `weights`, `response`, `dtype` and `device` are those of `fit`.
+    The options `by`, `axis`, `weights`, `response`, `dtype` and `device` are those of `fit`.
     """
-    if refused := set(options) - {"axis", "weights", "response", "dtype", "device"}:
+    if refused := set(options) - {"by", "axis", "weights", "response", "dtype", "device"}:
         raise TypeError(f"compare has no option {refused.pop()!r}")
+    x, options = (
+        columns.as_mapping(x),
+        options | ({} if options.get("by") is None else {"by": Groups.of(options["by"])}),
+    )
+    if columns.is_frame(y):
+        y, options = as_values(y, "y").array, options | {"axis": 0}
     solvers = [solvers] if isinstance(solvers, Solver) else solvers
     if not isinstance(solvers, Mapping):
         solvers = {s if isinstance(s, str) else f"gd {k}": s for k, s in enumerate(solvers)}
@@ -86,12 +94,14 @@ def compare(
     }
 
     def run(solver: Solver) -> Fit:
-        return jax.block_until_ready(fit_quietly(x, y, basis, solver=solver, **options))
+        fit = fit_quietly(x, y, basis, solver=solver, **options)
+        jax.block_until_ready(fit.coef)
+        return fit
 
     timings = {name: _timed(run, solver) for name, solver in chosen.items()}
     fits = {name: fit for name, (fit, _, _) in timings.items()}
     by_qr = [fits[name] for name, solver in chosen.items() if solver == "qr"]
-    exact = jax.device_get(by_qr[0] if by_qr else run("qr"))
+    exact = jax.device_get((by_qr[0] if by_qr else run("qr"))._unlabelled())
     (sound,) = np.nonzero(np.ravel(exact.ok))
     if not len(sound):
         raise ValueError(f"no fit is well posed, so there is nothing to compare:\n{exact!r}")
@@ -176,6 +186,10 @@ def _some_series(
     x: Any, y: Any, options: dict[str, Any], batch: tuple[int, ...], sample: np.ndarray
 ) -> tuple[Any, Any, dict[str, Any]]:
     """The arguments of the call, cut down to the fits in `sample`."""
+    if (groups := options.get("by")) is not None:
+        places = np.full(len(groups) + 1, -1)
+        places[sample] = range(len(sample))
+        return x, y, options | {"by": Groups(groups.keys[sample], places[groups.codes])}
     axis = options.get("axis", -1) % as_values(y, "y").array.ndim - as_values(y, "y").array.ndim
 
     def cut(given: Any) -> Any:

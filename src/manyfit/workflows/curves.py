@@ -1,6 +1,5 @@
 """Power laws and exponentials, fitted as straight lines on logarithms."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +7,7 @@ import jax
 
 from manyfit.bases.basis import Basis
 from manyfit.bases.functions import log
+from manyfit.batching.inputs import Predictors
 from manyfit.batching.response import Response
 from manyfit.fitting import fit
 from manyfit.results.fit import Fit
@@ -33,9 +33,14 @@ class TransformedFit:
     def status(self) -> Any:
         return self.fit.status
 
-    def predict(self, x: Any) -> Any:
+    @property
+    def keys(self) -> Any:
+        """Those of a fit with `by=`."""
+        return self.fit.keys  # type: ignore[attr-defined]
+
+    def predict(self, x: Any, *, by: Any = None) -> Any:
         """On the scale of y. Right even where `c0` is out of a float's range, as it can be on raw years."""
-        return self.fit.predict(x)
+        return self.fit.predict(x, by=by)
 
     def __repr__(self) -> str:
         return f"y = {'c0·c1^x' if self.is_exponential else 'c0·x^c1'}, by this line through log(y)\n{self.fit!r}"
@@ -54,8 +59,8 @@ def exponential(x: Any, y: Any, **options: Any) -> TransformedFit:
 def _on_logarithms(x: Any, y: Any, basis: Basis | None, options: dict[str, Any]) -> Fit:
     if fixed := {"intercept", "response"} & set(options):
         raise TypeError(f"this curve sets {fixed.pop()}= itself; for another model use mf.fit")
-    if isinstance(x, Mapping) and len(x) != 1:
-        raise ValueError(f"this curve takes one predictor, but x has {list(x)}")
+    if len(names := Predictors(x).names) != 1:
+        raise ValueError(f"this curve takes one predictor, but x has {list(names)}")
     return fit(x, y, basis, response="log", **options)
 
 

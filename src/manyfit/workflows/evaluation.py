@@ -8,13 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from manyfit.batching import shapes
+from manyfit.batching import columns, shapes
 from manyfit.batching.conversion import as_values
 from manyfit.batching.floats import as_floats, present
+from manyfit.batching.groups import Groups
 from manyfit.batching.inputs import Predictors
 from manyfit.results.fit import Fit
 from manyfit.workflows.curves import TransformedFit
 from manyfit.workflows.selection import Selection
+from manyfit.workflows.series import Along, Series, Within
 
 
 class Scores(NamedTuple):
@@ -27,16 +29,21 @@ class Scores(NamedTuple):
     nobs: Any
 
 
-def evaluate(rule: Any, x: Any, y: Any, *, axis: int | None = None) -> Scores:
+def evaluate(rule: Any, x: Any, y: Any, *, axis: int | None = None, by: Any = None) -> Scores:
     """Score `rule` on these data, old or new: a fit, anything else that has `predict`, or a function of x.
 
     Rows that lack x or y are left out. One for which the rule gives NaN makes its series' scores NaN.
     `axis` holds the observations; it is by default the one that the rule was fitted with, or the last.
+    `by` has each row's key. The scores are then for the keys of a rule that was fitted to groups, or else for these.
     """
     rule = rule.fit if isinstance(rule, TransformedFit) else rule
+    series: Series | None = None
     if isinstance(rule, Fit | Selection):
         fits = (rule,) if isinstance(rule, Fit) else rule.fits
-        front, residuals = fits[0]._axis, rule.residuals(x, y)
+        is_grouped = getattr(fits[0], "_is_grouped", False)
+        front, residuals = 0 if is_grouped else fits[0]._axis, rule.residuals(x, y, by=by if is_grouped else None)
+        if is_grouped:
+            series = Within(np.asarray(fits[0]._fit_of_each_row(by, x)), len(fits[0]))
         if axis is not None and axis % residuals.ndim != (residuals.ndim - 1 if front is None else front):
             raise ValueError(f"axis={axis} is not the axis that the rule was fitted with")
         y = as_floats(y, "y", like=residuals, axis=front)
@@ -50,13 +57,18 @@ def evaluate(rule: Any, x: Any, y: Any, *, axis: int | None = None) -> Scores:
         y, predictors = as_floats(y, "y"), Predictors(x).read_all()
     xp = jnp if isinstance(residuals, jax.Array) else np
     residuals, used = xp.broadcast_arrays(residuals, present(predictors, y, front))
-    return _scores(residuals, y, used, -1 if front is None else front)
+    if series is None and by is not None:
+        if residuals.shape != (groups := Groups.of(by)).codes.shape:
+            raise ValueError(f"by has {len(groups.codes)} keys, but the residuals have the shape {residuals.shape}")
+        series = Within(groups.codes, len(groups))
+    return _scores(residuals, y, used, series or Along(-1 if front is None else front))
 
 
 def _residuals_of_function(function: Any, x: Any, y: Any, axis: int | None) -> Any:
     if not callable(function):
         raise TypeError(f"rule must be a fit or a function of x, got {function!r}")
     shapes.require_equal_indexes(x, y)
+    x = columns.as_mapping(x)
     predictors = Predictors(x).read_all()
     aligned = shapes.align(predictors, as_values(y, "y"), axis=axis)
     y = as_floats(y, "y")
@@ -77,13 +89,12 @@ def _residuals_of_function(function: Any, x: Any, y: Any, axis: int | None) -> A
         return y - predicted
 
 
-def _scores(residuals: Any, y: Any, used: Any, axis: int) -> Scores:
+def _scores(residuals: Any, y: Any, used: Any, series: Series) -> Scores:
     xp = residuals.__array_namespace__()
     with np.errstate(all="ignore"):
-        nobs, residuals = used.sum(axis), xp.where(used, residuals, 0)
-        mse, mae = (residuals**2).sum(axis) / nobs, abs(residuals).sum(axis) / nobs
+        nobs, residuals = series.total(used), xp.where(used, residuals, 0)
+        mse, mae = series.total(residuals**2) / nobs, series.total(abs(residuals)) / nobs
         # From one of its own values, so that a constant y has no variance at all.
-        y = xp.where(used, y - xp.max(xp.where(used, y, -np.inf), axis, keepdims=True, initial=-np.inf), 0)
-        mean = y.sum(axis, keepdims=True) / xp.expand_dims(nobs, axis)
-        variance = (xp.where(used, y - mean, 0) ** 2).sum(axis) / nobs
+        y = xp.where(used, y - series.in_rows(series.largest(xp.where(used, y, -np.inf))), 0)
+        variance = series.total(xp.where(used, y - series.in_rows(series.total(y) / nobs), 0) ** 2) / nobs
         return Scores(mse, xp.sqrt(mse), mae, xp.where(variance > 0, 1 - mse / variance, np.nan)[()], nobs)

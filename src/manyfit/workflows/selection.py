@@ -9,9 +9,10 @@ import numpy as np
 
 from manyfit.bases.basis import Basis
 from manyfit.bases.design import Plan
-from manyfit.batching import shapes
+from manyfit.batching import columns, shapes
 from manyfit.batching.conversion import Values, as_values
 from manyfit.batching.floats import as_floats, present
+from manyfit.batching.groups import Groups
 from manyfit.batching.inputs import Predictors
 from manyfit.batching.learning import plan_for
 from manyfit.fitting import fit_quietly
@@ -21,6 +22,7 @@ from manyfit.results.fit import Fit
 from manyfit.status import Status, warn_of_failures
 from manyfit.tables import lines_of
 from manyfit.workflows.folds import Forward, KFold
+from manyfit.workflows.series import Along, Series, Within
 
 CRITERIA = {"loo": "leave-one-out", "aic": "AIC", "bic": "BIC"}
 TIE = 1e-9  # Scores this close, relatively, are equal to within their accuracy.
@@ -37,16 +39,17 @@ class Selection:
     labels: tuple[str, ...]
     criterion: str
 
-    def predictors(self) -> tuple[str, ...]:
-        """Those that any candidate uses."""
-        return tuple(dict.fromkeys(name for fit in self.fits for name in fit._model.predictors))
+    @property
+    def keys(self) -> Any:
+        """Those of a selection with `by=`, or for the columns of a dataframe."""
+        return self.fits[0].keys  # type: ignore[attr-defined]
 
-    def predict(self, x: Any) -> np.ndarray:
+    def predict(self, x: Any, *, by: Any = None) -> np.ndarray:
         """Each series by its best candidate."""
-        return self._by_best(lambda fit: fit.predict(x))
+        return self._by_best(lambda fit, groups: fit.predict(x, by=groups), by)
 
-    def residuals(self, x: Any, y: Any) -> np.ndarray:
-        return self._by_best(lambda fit: fit.residuals(x, y))
+    def residuals(self, x: Any, y: Any, *, by: Any = None) -> np.ndarray:
+        return self._by_best(lambda fit, groups: fit.residuals(x, y, by=groups), by)
 
     def plot(self, ax: Any = None) -> Any:
         """The training error and the criterion, candidate by candidate."""
@@ -55,7 +58,7 @@ class Selection:
 
     def __repr__(self) -> str:
         unscored, *counts = np.bincount(np.ravel(self.best) + 1, minlength=len(self.fits) + 1)
-        columns = [
+        cells = [
             ["", *map(str, range(len(self.fits)))],
             ["candidate", *self.labels],
             ["best for", *(f"{n:,}" for n in counts)],
@@ -64,12 +67,14 @@ class Selection:
             f"Selection by {self.criterion}: {np.size(self.best):,} series"
             + f", {unscored:,} with no score" * bool(unscored)
         )
-        return "\n".join([title, *lines_of(columns)])
+        return "\n".join([title, *lines_of(cells)])
 
-    def _by_best(self, apply: Callable[[Fit], Any]) -> np.ndarray:
-        result: Any = np.nan
+    def _by_best(self, apply: Callable[[Fit, Any], Any], by: Any) -> np.ndarray:
+        groups = None if by is None else Groups.of(by)
+        result, owners = np.array(np.nan), self.fits[0]._fit_of_each_row(groups, None)
         for k in np.unique(np.maximum(self.best, 0)) if np.size(self.best) else [0]:
-            values, best = np.asarray(apply(self.fits[k])), np.asarray(self.best)
+            values = np.asarray(apply(self.fits[k], groups))
+            best = np.asarray(self.best) if owners is None else np.append(self.best, -1)[owners]
             if values.ndim > best.ndim:
                 best = np.expand_dims(best, -1 if (axis := self.fits[k]._axis) is None else axis)
             result = np.where(best == k, values, result)
@@ -93,13 +98,15 @@ def select(
     bases = [candidates] if candidates is None or isinstance(candidates, Basis) else list(candidates)
     penalties = [options.pop("ridge", None)] if ridges is None else list(ridges)
     _check(bases, penalties, criterion, options)
-    shapes.require_equal_indexes(x, y, weights := options.get("weights"))
+    shapes.require_equal_indexes(x, y, weights := options.get("weights"), options.get("by"))
     given, observed = Predictors(x), as_values(y, "y")
-    axis = shapes.front_axis(options.get("axis", -1), observed)
+    axis = shapes.front_axis(options.get("axis", 0 if columns.is_frame(y) else -1), observed)
+    groups = options["by"] = None if options.get("by") is None else Groups.of(options["by"])
+    series = Along(-1 if axis is None else axis) if groups is None else Within(groups.codes, len(groups))
 
     def plans_under(weights: Any) -> list[tuple[Plan, list[Values]]]:
         weights = None if weights is None else as_values(_as_laid_out(weights, axis), "weights")
-        return [plan_for(basis, given, observed, weights, axis) for basis in bases]
+        return [plan_for(basis, given, observed, weights, axis, groups) for basis in bases]
 
     planned = plans_under(weights)
     read = {wanted: values for plan, inputs in planned for wanted, values in zip(plan.inputs, inputs, strict=True)}
@@ -123,9 +130,9 @@ def select(
     if criterion in ("aic", "bic"):
         scores = [getattr(fit, str(criterion)) for fit in fits]
     elif isinstance(criterion, str):
-        scores = [_leave_one_out(fit, x, y, _as_laid_out(weights, axis)) for fit in fits]
+        scores = [_leave_one_out(fit, x, y, _as_laid_out(weights, axis), complete, groups) for fit in fits]
     else:
-        scores = _held_out(criterion, fit_all, x, y, weights, complete, axis)
+        scores = _held_out(criterion, fit_all, x, y, weights, complete, axis, series, groups)
 
     status = np.stack([fit.status for fit in fits], -1)
     table = np.where((status == Status.OK) | (status == Status.RANK_DEFICIENT), np.stack(scores, -1), np.nan)
@@ -159,8 +166,12 @@ def _check(bases: Sequence[Any], penalties: Sequence[Any], criterion: Any, optio
         raise ValueError(f"criterion={criterion!r} does not hold under a penalty; use 'loo', mf.KFold or mf.Forward")
 
 
-def _leave_one_out(fit: Fit, x: Any, y: Any, weights: Any) -> np.ndarray:
-    errors = np.asarray(fit._apply(curves.leave_one_out, x, y, weights))
+def _leave_one_out(fit: Fit, x: Any, y: Any, weights: Any, complete: Any, groups: Groups | None) -> np.ndarray:
+    errors = np.asarray(fit._apply(curves.leave_one_out, x, y, weights, by=groups)[0])
+    if groups is not None:  # Each row was a series of its own.
+        series, weights = Within(groups.codes, len(groups)), _usable_weights(y, weights, complete, None)
+        with np.errstate(all="ignore"):
+            errors = series.total(np.where(weights != 0, weights * errors, 0)) / series.total(weights)
     return np.where((np.asarray(fit.rss) == 0) & np.isfinite(errors), 0, errors)  # Perfect fits tie.
 
 
@@ -172,29 +183,34 @@ def _held_out(
     weights: Any,
     complete: Any,
     axis: int | None,
+    series: Series,
+    groups: Groups | None,
 ) -> list[np.ndarray]:
     """Each candidate's mean squared error over all the held-out rows."""
-    observed, rows = np.asarray(as_floats(y, "y")), -1 if axis is None else axis
-    weights = 1.0 if weights is None else np.asarray(as_floats(weights, "weights", like=observed, axis=axis))
-    gaps = np.isnan(observed)
-    usable = complete & (weights != 0) & (weights == weights) & (~gaps if gaps.any() else True)
-    position, count = usable.cumsum(rows) - 1, usable.sum(rows, keepdims=True)
+    weights = _usable_weights(y, weights, complete, axis)
+    position, count = series.running_count(weights != 0) - 1, series.in_rows(series.total(weights != 0))
+
+    def squares(fit: Fit, scored: np.ndarray) -> np.ndarray:
+        has_levels = any(levels for _, levels in fit._model.inputs)  # Rows that are not scored may have others.
+        (residuals,) = fit._apply(curves.fitted, x, y, _as_laid_out(scored, axis) if has_levels else None, by=groups)
+        total = series.total(scored * np.where(scored != 0, residuals, 0) ** 2)
+        return np.where(np.isin(fit.status, [Status.NOT_CONVERGED, Status.INACCURATE]), np.nan, total)
 
     errors, total = [], 0.0
-    for train, held_out in folds.splits(position, count):
-        scored = np.where(usable & held_out, weights, 0)
-        total = total + scored.sum(rows)
-        fits = fit_all(np.where(usable & train, weights, 0))
-        has_levels = any(levels for fit in fits for _, levels in fit._model.inputs)  # Unused rows may have others.
-        residuals = (
-            np.asarray(fit._apply(curves.fitted, x, y, _as_laid_out(scored, axis) if has_levels else None))
-            for fit in fits
-        )
-        squares = [np.where(scored != 0, scored * np.where(scored != 0, r, 0) ** 2, 0).sum(rows) for r in residuals]
-        failed = [np.isin(fit.status, [Status.NOT_CONVERGED, Status.INACCURATE]) for fit in fits]
-        errors.append(np.where(failed, np.nan, squares))
     with np.errstate(all="ignore"):
+        for train, held_out in folds.splits(position, count):
+            scored = np.where(held_out, weights, 0)
+            total = total + series.total(scored)
+            errors.append([squares(fit, scored) for fit in fit_all(np.where(train, weights, 0))])
         return list(np.sum(errors, 0) / total)
+
+
+def _usable_weights(y: Any, weights: Any, complete: Any, axis: int | None) -> np.ndarray:
+    """Zero for the rows that are not in use."""
+    observed = np.asarray(as_floats(y, "y"))
+    weights = 1.0 if weights is None else np.asarray(as_floats(weights, "weights", like=observed, axis=axis))
+    gaps = np.isnan(observed)
+    return np.where(complete & (weights == weights) & (~gaps if gaps.any() else True), weights, 0)
 
 
 def _as_laid_out(weights: Any, axis: int | None) -> Any:

@@ -1,0 +1,116 @@
+"""Which group each row of a long table is in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from manyfit.batching import codes, columns
+from manyfit.batching.members import Members
+from manyfit.labels import as_label, text_of
+
+
+@dataclass(frozen=True, eq=False)
+class Keys:
+    """The key of each group, in one part for each of the columns that make it up."""
+
+    parts: dict[str, np.ndarray]
+    as_given: dict[str, Any]  # The same, in the types of the user's own columns.
+
+    @staticmethod
+    def plain(name: str, labels: np.ndarray) -> Keys:
+        return Keys({name: labels}, {name: labels})
+
+    def text(self, place: int) -> str:
+        return ", ".join(text_of(as_label(part[place])) for part in self.parts.values())
+
+    def __len__(self) -> int:
+        return len(next(iter(self.parts.values())))
+
+    @cached_property
+    def array(self) -> np.ndarray:
+        """Several parts make tuples."""
+        first, *others = self.parts.values()
+        tuples = zip(*(map(as_label, part) for part in self.parts.values()), strict=True)
+        return np.fromiter(tuples, object, len(first)) if others else first
+
+    @cached_property
+    def places(self) -> dict[Any, int]:
+        return {as_label(key): k for k, key in enumerate(self.array)}
+
+    def __getitem__(self, index: np.ndarray) -> Keys:
+        return Keys(
+            {name: part[index] for name, part in self.parts.items()},
+            {name: columns.taken(column, index) for name, column in self.as_given.items()},
+        )
+
+    def find(self, by: Any) -> np.ndarray:
+        """Each row's place among these keys, or -1."""
+        groups = Groups.of(by)
+        if groups.keys is self:
+            return groups.codes
+        if len(groups.keys.parts) != len(self.parts) and not all(isinstance(key, tuple) for key in groups.keys.array):
+            raise ValueError(f"by must hold the key columns {list(self.parts)}, got {list(groups.keys.parts)}")
+        if list(groups.keys.parts) != list(self.parts) and groups.keys.parts.keys() == self.parts.keys():
+            return self.find({name: columns.as_mapping(by)[name] for name in self.parts})
+        return np.array([*(self.places.get(as_label(key), -1) for key in groups.keys.array), -1])[groups.codes]
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    keys: Keys
+    codes: np.ndarray  # Each row's place among the keys; -1 for a row whose key, or any part of it, is missing.
+
+    @staticmethod
+    def of(by: Any) -> Groups:
+        """`by` is a column of keys, or a mapping or dataframe of several."""
+        if isinstance(by, Groups):
+            return by
+        given = columns.as_mapping(by)
+        if not isinstance(given, Mapping):
+            given = {name if isinstance(name := getattr(by, "name", None), str) and name else "key": by}
+        if not given or any(isinstance(column, jax.core.Tracer) for column in given.values()):
+            raise TypeError("by needs at least one column of concrete keys; under jit, close over them")
+        coded = {name: codes.encode(column, "by") for name, column in given.items()}
+        if len(shapes := {part.codes.shape for part in coded.values()}) > 1 or len(min(shapes)) != 1:
+            raise ValueError(f"by must hold one key for each row, but has the shape {' and '.join(map(str, shapes))}")
+
+        first, *others = coded.values()
+        places, parts = first.codes, [first.labels]
+        for labels, more in others:
+            pairs = np.ma.array(places.astype(np.int64) * len(labels) + more, mask=(places < 0) | (more < 0))
+            pairs, places = codes.encode(pairs, "by")
+            parts = [*(part[pairs // len(labels)] for part in parts), labels[pairs % len(labels)]]
+
+        as_given = dict(zip(given, parts, strict=True))
+        if typed := [
+            name
+            for name, part in as_given.items()
+            if columns.library_of(given[name]) and not _is_plain(given[name], part)
+        ]:
+            a_row = np.zeros(len(parts[0]) + 1, np.int64)
+            a_row[places] = np.arange(len(places))
+            as_given |= {name: columns.taken(given[name], a_row[:-1]) for name in typed}
+        return Groups(Keys(dict(zip(given, parts, strict=True)), as_given), places)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def members(self, chosen: np.ndarray) -> Members:
+        """The rows of the listed groups, each group's in their order in the table."""
+        is_chosen = np.zeros(len(self) + 1, bool)
+        is_chosen[chosen] = True
+        rows, bits = np.flatnonzero(is_chosen[self.codes]), len(self.codes).bit_length()
+        # Sorting numbers is several times faster than sorting indexes by them.
+        packed = np.sort(self.codes[rows].astype(np.int64) << bits | rows)
+        starts, stops = (np.searchsorted(packed, edge.astype(np.int64) << bits) for edge in (chosen, chosen + 1))
+        return Members(starts, stops, packed & (1 << bits) - 1)
+
+
+def _is_plain(column: Any, labels: np.ndarray) -> bool:
+    return labels.dtype.kind in "iuf" and not columns.has_categories(column)

@@ -1,0 +1,157 @@
+"""The arguments of a call, checked and lined up, and its solution made into a `Fit`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypedDict, cast
+
+import jax
+import numpy as np
+
+from manyfit.arithmetic.readings import Reading
+from manyfit.bases.basis import Basis
+from manyfit.bases.design import Design, Plan
+from manyfit.batching import shapes
+from manyfit.batching.backend import Backend, choose_for
+from manyfit.batching.conversion import Values, as_values
+from manyfit.batching.groups import Groups
+from manyfit.batching.inputs import Predictors
+from manyfit.batching.learning import plan_for
+from manyfit.batching.response import Response
+from manyfit.batching.shapes import Aligned
+from manyfit.moments.rows import Rows
+from manyfit.results.fit import Fit
+from manyfit.results.model import Model
+from manyfit.solvers.descent import GradientDescent
+from manyfit.solvers.huber import Huber
+from manyfit.solvers.method import Method
+from manyfit.solvers.quantile import Quantile
+from manyfit.solvers.sandwich import NeweyWest
+from manyfit.solvers.solution import Solution
+
+
+class Options(TypedDict, total=False):
+    by: Any
+    axis: int
+    intercept: bool
+    weights: Any
+    response: Any
+    solver: str | GradientDescent
+    loss: str | Quantile | Huber
+    ridge: Any
+    lasso: Any
+    nonnegative: bool
+    cov: str | NeweyWest
+    dtype: Any
+    device: Any
+    progress: bool
+
+
+DEFAULTS: dict[str, Any] = dict.fromkeys(Options.__annotations__) | {
+    "axis": -1,
+    "intercept": True,
+    "solver": "auto",
+    "loss": "squared",
+    "nonnegative": False,
+    "cov": "classical",
+    "progress": False,
+}
+
+
+def with_defaults(options: dict[str, Any]) -> dict[str, Any]:
+    if unknown := [name for name in options if name not in DEFAULTS]:
+        raise TypeError(f"there is no option {unknown[0]!r}; the options are {list(DEFAULTS)}")
+    for name, value in options.items():
+        if isinstance(DEFAULTS[name], bool) and not isinstance(value, bool | np.bool_):
+            raise TypeError(f"{name} must be True or False, got {value!r}")
+    return DEFAULTS | options
+
+
+@dataclass(frozen=True)
+class Call:
+    plan: Plan
+    aligned: Aligned
+    groups: Groups | None
+    batch: tuple[int, ...]  # Of the result.
+    backend: Backend
+    method: Method
+    model: Model
+    intercept: bool
+    prepared: Plan
+
+    @staticmethod
+    def of(
+        x: Any,
+        y: Any,
+        basis: Basis | Plan | None,
+        options: dict[str, Any],
+        *,
+        is_matrix: bool = False,
+        per_row: bool = False,
+    ) -> Call:
+        """`per_row` asks for a fit for each row, as moving windows do."""
+        given = with_defaults(options)
+        shapes.require_equal_indexes(x, y, given["weights"], given["by"])
+        y, weights = as_values(y, "y"), None if given["weights"] is None else as_values(given["weights"], "weights")
+        if response := Response.of(given["response"]):
+            if y.tick:
+                raise TypeError("response= needs numbers in y, not dates or durations")
+            y = replace(y, response=response)
+        axis, groups = shapes.front_axis(given["axis"], y), None if given["by"] is None else Groups.of(given["by"])
+        if groups is not None and y.array.shape != groups.codes.shape:
+            raise ValueError(f"by has {len(groups.codes)} keys, so y must have that shape; it has {y.array.shape}")
+        if is_matrix:
+            plan, predictors = cast(Plan, basis), [x]
+        else:
+            plan, predictors = plan_for(basis, Predictors(x), y, weights, axis, groups)
+        aligned = shapes.align(predictors, y, weights, axis=axis, matrix=is_matrix)
+        if groups is not None and aligned.batch:
+            raise ValueError(f"with by=, x and weights must be single columns; they make a batch of {aligned.batch}")
+        batch = (*aligned.batch, aligned.rows) if per_row else aligned.batch if groups is None else (len(groups),)
+
+        penalties = [None if given[n] is None else shapes.per_fit(given[n], n, batch) for n in ("ridge", "lasso")]
+        arrays = [*(values.array for values in aligned.all), *penalties]
+        backend, prepared = choose_for(plan, arrays, given["dtype"], given["device"])
+        ridge, lasso = (None if penalty is None else backend.operand(penalty, batch, 0) for penalty in penalties)
+        method = Method.of(
+            given["solver"], given["loss"], given["cov"], ridge, lasso, bool(given["nonnegative"]), backend.dtype
+        )
+        model = Model(
+            names=plan.names(bool(given["intercept"])),
+            inputs=plan.inputs,
+            dated=tuple(values.dated for values in predictors),
+            is_matrix=is_matrix,
+            after_rows=0 if axis is None or groups is not None else len(aligned.batch) - axis,
+            minimum_norm=method.name == "svd",
+            response=response,
+            is_least_squares=method.loss is None,
+            is_weighted=weights is not None,
+            per_row=per_row,
+        )
+        return Call(plan, aligned, groups, batch, backend, method, model, bool(given["intercept"]), prepared)
+
+    def rows(self, *, share: bool = True) -> Rows:
+        """As (fits, rows, k). `share` allows one copy of an input that is the same for all fits."""
+        return self._read(
+            lambda values: self.backend.reading(shapes.with_a_row(values), self.aligned.batch, share=share)
+        )
+
+    def rows_as_fits(self) -> Rows:
+        """As (rows of all series, k)."""
+        every_row = (*self.aligned.batch, self.aligned.rows)
+        return self._read(lambda values: self.backend.reading(values, every_row, rank=1, share=False))
+
+    def design(self, rows: Rows) -> Design:
+        units = [reading.unit for reading in rows.predictors] * (len(self.plan.inputs) if self.model.is_matrix else 1)
+        return self.prepared.bind(units, rows.y.unit, self.intercept)
+
+    def result(self, design: Design, solution: Solution) -> Fit:
+        numbers = jax.tree.map(lambda number: self.backend.constant(number)[None], self.plan.transforms)
+        solution, transforms = self.backend.deliver((solution, numbers), self.batch)
+        return Fit(solution, Design(transforms, design.steps, design.layout), self.model)
+
+    def _read(self, read: Callable[[Values], Reading]) -> Rows:
+        predictors, y, weights = self.aligned[:3]
+        assert y is not None
+        return Rows(tuple(map(read, predictors)), read(y), None if weights is None else read(weights))

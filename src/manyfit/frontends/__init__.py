@@ -1,0 +1,1 @@
+"""Formulas, tables and labelled arrays. They reshape and label, and compute nothing."""

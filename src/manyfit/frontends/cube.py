@@ -1,0 +1,152 @@
+"""`fit_along`: one fit for each position of an xarray array."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from manyfit import extras
+from manyfit.bases import design as designs
+from manyfit.bases.basis import Basis
+from manyfit.bases.design import Plan
+from manyfit.batching.inputs import Predictors
+from manyfit.batching.learning import plan_for
+from manyfit.fitting import fit_quietly
+from manyfit.frontends.formula import nearest
+from manyfit.status import Status, warn_of_failures
+
+ALWAYS = ("coef", "stderr", "pvalue", "r2", "nobs", "status")
+OF_TERMS = ("coef", "stderr", "pvalue", "tvalue", "low", "high", "standardized")
+OF_ROWS = ("fitted", "residuals", "leverage")
+COUNTS = ("nobs", "status", "rank", "dof")
+OUTPUTS = (*OF_TERMS, *OF_ROWS, *COUNTS, "r2", "adj_r2", "rss", "mse", "sigma", "aic", "bic", "fvalue", "f_pvalue")
+
+
+def fit_along(
+    array: Any, dim: str, basis: Basis | None = None, *, x: Any = None, outputs: Sequence[str] = (), **options: Any
+) -> Any:
+    """Fit along `dim` of a `DataArray`, giving a `Dataset`. Input that Dask holds stays lazy.
+
+    x: by default the coordinate of `dim`; or the name of another, an array, or a mapping of names to those.
+    outputs: what to add to coef, stderr, pvalue, r2, nobs and status; such as "fitted" and "residuals".
+    The options are those of `fit`. `weights`, `ridge` and `lasso` may be `DataArray`s.
+    """
+    xr = extras.require("xarray", "xarray")
+    wanted = tuple(dict.fromkeys([*ALWAYS, *([outputs] if isinstance(outputs, str) else outputs)]))
+    _check(xr, array, dim, wanted, options)
+    given = x if isinstance(x, Mapping) else {"x": dim if x is None else x}
+    predictors = {name: _along(xr, array, dim, values, name) for name, values in given.items()}
+    plan = _plan(xr, basis, predictors)
+    of_rows = {name: predictors[name] for name in plan.predictors}
+    weights = [] if options.get("weights") is None else [_along(xr, array, dim, options.pop("weights"), "weights")]
+    of_fits = {name: options.pop(name) for name in ("ridge", "lasso") if isinstance(options.get(name), xr.DataArray)}
+    if loose := [name for name in ("ridge", "lasso") if np.ndim(options.get(name))]:
+        raise TypeError(f"{loose[0]} must be a number or a DataArray, whose dimensions say which fit gets which")
+
+    names = plan.names(options.get("intercept", True))
+    inputs, dtype = [array, *of_rows.values(), *weights], np.dtype(options.get("dtype") or np.float64)
+    compute = partial(_fit_block, plan, (*["weights"] * len(weights), *of_fits), wanted, dtype, options)
+    is_lazy = any(values.chunks is not None for values in [*inputs, *of_fits.values()])
+    results = xr.apply_ufunc(
+        compute,
+        *(values if values.chunks is None else values.chunk(_whole_along(values, dim)) for values in inputs),
+        *of_fits.values(),
+        input_core_dims=[[dim]] * len(inputs) + [[]] * len(of_fits),
+        output_core_dims=[["term"] if name in OF_TERMS else [dim] if name in OF_ROWS else [] for name in wanted],
+        dask="parallelized",
+        output_dtypes=[np.int32 if name in COUNTS else dtype for name in wanted],
+        dask_gufunc_kwargs={"output_sizes": {"term": len(names)}, "allow_rechunk": True},
+        keep_attrs=False,
+    )
+    found = xr.Dataset(dict(zip(wanted, results, strict=True))).assign_coords(term=list(names))
+    for name in set(wanted) & set(OF_ROWS):
+        found[name] = found[name].transpose(*array.dims, ...)
+    found = found.assign_coords({name: array.coords[name].variable for name in array.coords if name in found.coords})
+    found["status"].attrs = {"flag_values": list(map(int, Status)), "flag_meanings": " ".join(s.name for s in Status)}
+    if not is_lazy:
+        warn_of_failures(found["status"].values)
+    return found
+
+
+def _check(xr: Any, array: Any, dim: str, wanted: Sequence[str], options: Mapping[str, Any]) -> None:
+    if not isinstance(array, xr.DataArray):
+        raise TypeError(
+            f"array must be an xarray DataArray, such as one variable of a Dataset; got a {type(array).__name__}"
+        )
+    if dim not in array.dims:
+        raise ValueError(
+            f"dim={dim!r} is not among the dimensions {array.dims}{nearest(str(dim), list(map(str, array.dims)))}"
+        )
+    if taken := [name for name in ("term", *wanted) if name in array.dims or name in array.coords]:
+        raise ValueError(f"the array has a dimension or coordinate {taken[0]!r}, which the result needs; rename it")
+    if unknown := [name for name in wanted if name not in OUTPUTS]:
+        raise ValueError(
+            f"there is no output {unknown[0]!r}{nearest(str(unknown[0]), OUTPUTS) or f'; there are {OUTPUTS}'}"
+        )
+    if refused := {"axis", "by"} & set(options):
+        raise TypeError(f"fit_along takes no {refused.pop()}=; dim says where the observations lie")
+
+
+def _along(xr: Any, array: Any, dim: str, given: Any, name: str) -> Any:
+    """A predictor or the weights, as a `DataArray` that has `dim`."""
+    if isinstance(given, str):
+        if given != dim and given not in array.coords:
+            raise ValueError(f"the array has no coordinate {given!r}{nearest(given, list(map(str, array.coords)))}")
+        given = array[given]
+    if not isinstance(given, xr.DataArray):
+        if np.shape(given) != (array.sizes[dim],):
+            raise ValueError(
+                f"{name} must be a DataArray or have the shape ({array.sizes[dim]},), got {np.shape(given)}"
+            )
+        given = xr.DataArray(given, dims=dim)
+    if dim not in given.dims:
+        raise ValueError(f"{name} must vary along {dim!r}, but has the dimensions {given.dims}")
+    if given.dtype == object and given.ndim == 1 and hasattr(index := given.to_index(), "calendar"):
+        return given.copy(data=index.asi8.astype("datetime64[us]"))  # Days in the model's own calendar.
+    return given.drop_vars(given.coords).assign_coords({k: given[k] for k in given.xindexes if k in given.dims})
+
+
+def _plan(xr: Any, basis: Basis | None, predictors: dict[str, Any]) -> Plan:
+    """Learned from x alone, so that every block, lazy or not, has the same columns."""
+
+    def refuse(name: str) -> Any:
+        raise ValueError(f"{name} is lazy, so the basis cannot learn from it; give its levels, knots and bounds")
+
+    if lazy := [name for name, values in predictors.items() if values.chunks is not None]:
+        plan = designs.plan(basis, list(predictors), refuse)
+        return refuse(lazy[0]) if plan.learns else plan
+    together = xr.broadcast(*predictors.values())
+    return plan_for(
+        basis, Predictors({k: v.values for k, v in zip(predictors, together, strict=True)}), None, None, None
+    )[0]
+
+
+def _whole_along(values: Any, dim: str) -> dict[str, Any]:
+    """Joining chunks along `dim` makes them larger, so Dask may then cut the other dimensions anew."""
+    return {} if len(values.chunksizes[dim]) == 1 else dict.fromkeys(values.dims, "auto") | {dim: -1}
+
+
+def _fit_block(
+    plan: Plan,
+    more: Sequence[str],
+    wanted: Sequence[str],
+    dtype: np.dtype,
+    options: dict[str, Any],
+    y: Any,
+    *others: Any,
+) -> tuple[np.ndarray, ...]:
+    x, given = (
+        dict(zip(plan.predictors, others, strict=False)),
+        dict(zip(more, others[len(plan.predictors) :], strict=True)),
+    )
+    fit = fit_quietly(x, y, plan, **options | given)
+    special = {
+        "low": lambda: fit.conf_int()[..., 0],
+        "high": lambda: fit.conf_int()[..., 1],
+        "fitted": lambda: fit.predict(x),
+        "residuals": lambda: fit.residuals(x, y),
+        "leverage": lambda: fit.leverage(x, given.get("weights")),
+    }
+    results = {name: special[name]() if name in special else getattr(fit, name) for name in wanted}
+    return tuple(np.require(values, np.int32 if name in COUNTS else dtype, "W") for name, values in results.items())

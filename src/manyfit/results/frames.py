@@ -1,0 +1,67 @@
+"""A fit as a tidy table, with a row for each coefficient of each fit."""
+
+from importlib.util import find_spec
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from manyfit import extras
+from manyfit.batching import columns
+from manyfit.status import Status
+
+
+def tidy(fit: Any, level: float = 0.95) -> dict[str, Any]:
+    """The columns by name."""
+    count, (low, high) = len(fit.names), np.moveaxis(np.asarray(fit.conf_int(level)), -1, 0)
+    by_term = {
+        "coef": fit.coef,
+        "stderr": fit.stderr,
+        "tvalue": fit.tvalue,
+        "pvalue": fit.pvalue,
+        "low": low,
+        "high": high,
+    }
+    of_fit = np.repeat(np.arange(prod(fit.shape)), count)
+    table = {
+        "term": Text(fit.names, np.tile(np.arange(count), prod(fit.shape))),
+        **{name: np.asarray(values).flatten() for name, values in by_term.items()},
+        "nobs": np.ravel(fit.nobs)[of_fit].astype(np.int64),
+        "r2": np.ravel(fit.r2)[of_fit],
+        "status": Text([status.name for status in Status], np.ravel(fit.status)[of_fit]),
+    }
+    labels: dict[str, Any] = {}
+    for keys, places in zip(fit._axes()[::-1], np.unravel_index(of_fit, fit.shape or 1)[::-1], strict=False):
+        taken = {*table, *labels}
+        labels = {
+            name + "_key" * (name in taken): columns.taken(column, places) for name, column in keys.as_given.items()
+        } | labels
+    return labels | table
+
+
+def as_frame(table: dict[str, Any], library: str | None) -> Any:
+    """Of that library, or else of the first that is installed."""
+    library = library or next(filter(find_spec, columns.LIBRARIES), "pandas")
+    module = extras.require(library, "tables")
+
+    def native(column: Any) -> Any:
+        if isinstance(column, Text):
+            return columns.taken(native(np.array(column.choices, object)), column.places)
+        if columns.library_of(column) == library:
+            return column
+        column = columns.as_array(column)
+        values = column.tolist() if column.dtype == object else column
+        return getattr(module, {"pandas": "Series", "polars": "Series", "pyarrow": "array"}[library])(values)
+
+    data = {name: native(column) for name, column in table.items()}
+    return module.table(data) if library == "pyarrow" else module.DataFrame(data)
+
+
+class Text:
+    """A column of a few texts, which each library repeats faster than it would read them one by one."""
+
+    def __init__(self, choices: Any, places: np.ndarray) -> None:
+        self.choices, self.places = choices, places
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(self.choices, object)[self.places]

@@ -1,0 +1,164 @@
+"""The normal equations in twice the precision, by elimination with pivoting.
+
+That is as good as QR in plain precision, and tells the rank by the same rule, without the rows.
+Each row of the table is a combination of columns: its products with all the others, then its
+working coefficients, then its reported ones. The last row is y's. The fits lie along the last axis.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from manyfit.arithmetic import stacked
+from manyfit.arithmetic.stacked import inner, norm, stored
+from manyfit.arithmetic.twofold import Twofold, join, matrix_product
+from manyfit.bases.layout import Layout
+from manyfit.moments.deviations import deviations
+from manyfit.moments.exact import exact_map
+from manyfit.moments.exact_summary import ExactSummary
+from manyfit.solvers import rank
+from manyfit.solvers.promise import RANK_CENTRED, RANK_RAW, epsilon, least_square, promise_for, rounding_in_y
+from manyfit.solvers.ridge import is_unpenalised
+from manyfit.solvers.solution import Doubt, Estimate, Geometry, Solution, code
+from manyfit.status import Status
+
+RESOLUTION = 8  # Residuals within this many epsilons of their terms are lost in the cross-products.
+EVEN_WEIGHTS = 1e4  # Beyond this mean weight times mean inverse weight, light rows may hide from the sums.
+
+
+def solve(layout: Layout, summary: ExactSummary, ridge: Array | None) -> Solution:
+    """The arguments have their fits first, and the result has them last."""
+    sums, origin, stored_level = stored(stacked.fits_last(summary))
+    size, count, eps, promise = layout.size, layout.reported, epsilon(layout.dtype), promise_for(layout.dtype)
+    ridge = None if ridge is None else jnp.broadcast_to(ridge, stored_level.shape)
+    expansion = stored(jax.vmap(exact_map, (None, -1), -1)(layout, origin))
+    level, gram = layout.response.scaled(Twofold.of(stored_level)), sums.products
+    weight, sizes, errors = gram.high[0, 0], jnp.sqrt(sums.sizes), jnp.sqrt(sums.errors)
+    squares, totals = gram.map(stacked.diagonal), gram[0]
+    centred = stored(jnp.sqrt(jnp.maximum((squares - totals * (totals / totals[0])).high, 0)))
+
+    start = stored(_table(layout, gram, expansion, level, ridge))
+    lengths = stored(jnp.sqrt(abs(stacked.diagonal(start.high[:, : size + 1]))))
+    noise = eps * (RANK_RAW * sizes + RANK_CENTRED * centred)[:size]
+    is_constant = stacked.index_of(noise) == 0
+    noise = jnp.where(
+        is_constant, eps * lengths[0] * layout.intercept, jnp.where(noise > 0, noise, eps**2 * lengths[0])
+    )
+    noise = stored(jnp.where(is_unpenalised(ridge), noise, eps**2 * lengths[:size]))
+    reach = jnp.where(is_constant & (not layout.intercept), 0, lengths[:size])
+    table, kept = _eliminate(start, noise**2 + (RESOLUTION * eps * reach) ** 2, first=size - count)
+
+    left = stored(jnp.sqrt(jnp.maximum(stacked.diagonal(table.high[:, : size + 1]), 0)))
+    working, reported = table.high[:, size + 1 : 2 * size + 1], table.high[:, 2 * size + 1 :]
+    noises, terms, blurs = stored([norm(working * scale, 1) for scale in (noise, reach, errors[:size])])
+    columns, kept = slice(size - count, size), kept[size - count :]
+    scale = stored(1 / jnp.where(kept, left[columns], noises[columns]))
+    directions, of_reported = stored((working[columns] * scale[:, None], reported[columns] * scale[:, None]))
+    determined = stored(rank.determined(directions, of_reported, kept, expansion.high[-count:]))
+    unit_stderr = norm(jnp.where(kept[:, None], of_reported, 0))
+    condition, blur = (norm(jnp.where(kept, values[columns] * scale, 0)) for values in (terms, blurs))
+    places = jnp.where(kept, kept.cumsum(0), kept.sum(0) + (~kept).cumsum(0)) - 1
+    factor = jnp.where((places[:, None] == np.arange(count)[:, None])[:, None], directions[:, :, None], 0).sum(0)
+
+    coef, residual, deviation = -reported[-1], left[-1], deviations(layout, gram.high[:size, :size], origin)
+    has_constant = (left[0] <= noises[0] + RESOLUTION * eps * (terms[0] + lengths[0])) | layout.intercept
+    if ridge is not None:
+        slopes = table[-1:, 2 * size + 1 + layout.intercept :]
+        penalty = matrix_product(slopes, slopes.map(lambda part: part.swapaxes(0, 1)))[0, 0] * ridge
+        residual = jnp.sqrt(jnp.maximum((table[-1, size] - penalty).high, 0))
+        has_constant |= (deviation < 8 * eps * abs(expansion.high[0, 1:])).any(0)
+
+    # What rounding alone leaves, and whether the digits hold.
+    magnitude, y_norm = lengths[-1] + terms[-1], sizes[-1] / layout.response.grain
+    at_zero = inner(abs(expansion.high[0]), abs(working[-1])) * lengths[0]
+    added = inner(abs(working[-1]), jnp.sqrt(squares.high[:size])) + at_zero
+    floor, rank_of = RESOLUTION * eps * magnitude, kept.sum(0, dtype=jnp.int32)
+    is_rounding = residual <= rounding_in_y(sizes[-1], 1, added, centred[-1]) + floor
+    is_exact = (sums.nobs == rank_of) & is_unpenalised(ridge)
+    is_varied = centred[-1] > RESOLUTION * eps * jnp.sqrt(squares.high[-1])
+    is_flat = is_rounding & (~is_varied | (centred[-1] <= eps * sizes[-1]))
+    spread = jnp.where(is_varied, centred[-1], y_norm)
+
+    roundoff, moved = eps**2 * (16 + jnp.sqrt(sums.nobs.astype(layout.dtype))), blurs[-1] + errors[-1]
+    error = unit_stderr * (roundoff * magnitude * condition + moved + blur * left[-1])
+    holds = (promise.allows(error, coef, spread, unit_stderr) | ~determined).all(0)
+    holds &= roundoff * condition**2 + blur < promise.statistics
+    holds &= is_rounding | is_exact | (roundoff * magnitude**2 + moved * residual < promise.statistics * residual**2)
+    holds &= (kept | (RESOLUTION * eps * terms[columns] <= noises[columns])).all(0)
+    holds &= is_exact | (floor <= eps * (8 * y_norm + 1024 * centred[-1])) | ~is_rounding
+    least = least_square(layout.dtype)
+    holds &= ((squares.high == 0) | (squares.high > least)).all(0) & (abs(jnp.log(weight)) < -np.log(least) / 3)
+    if sums.inverse_weight is not None:
+        is_even = weight * sums.inverse_weight < EVEN_WEIGHTS * sums.nobs.astype(layout.dtype) ** 2
+        holds &= is_even | is_exact | (kept.all(0) & ~is_rounding)
+
+    is_invalid = sums.invalid > 0 if ridge is None else (sums.invalid > 0) | ~((ridge >= 0) & (ridge < jnp.inf))
+    usable, is_in_range = ~is_invalid & (sums.nobs > 0), jnp.isfinite(moved + magnitude)
+    status = code(kept.all(0) | ~is_in_range, code(holds, Status.OK, Status.INACCURATE), Status.RANK_DEFICIENT)
+    status = code(is_invalid, Status.INVALID, code(usable, status, Status.EMPTY))
+    coef = jnp.where(promise.is_zero(error, coef, spread, unit_stderr), 0, coef)
+    total_norm = jnp.where(has_constant, jnp.where(is_flat, 0, centred[-1]), y_norm)
+    coef, unit_stderr = (jnp.where(usable & determined, values, jnp.nan) for values in (coef, unit_stderr))
+    fitted = (-working[-1], stored_level, jnp.where(is_rounding | is_exact, 0, residual), total_norm)
+    return Solution(
+        Geometry(
+            origin,
+            factor,
+            unit_stderr,
+            weight,
+            sums.nobs,
+            code(usable, rank_of, 0),
+            has_constant,
+            blur if layout.is_blurred else None,
+            deviation,
+            sums.log_weight,
+            ridge,
+        ),
+        Estimate(
+            coef,
+            *(values if values is stored_level else jnp.where(usable, values, jnp.nan) for values in fitted),
+            level.high + totals.high[-1] / weight,
+            status,
+            code(holds | ~usable, Doubt.NONE, Doubt.DIGITS),
+        ),
+    )
+
+
+def _table(layout: Layout, gram: Twofold, expansion: Twofold, level: Twofold, ridge: Array | None) -> Twofold:
+    """With no intercept the first row is the constant's still, to tell whether the columns span it."""
+    size = layout.size
+    identity = Twofold.of(jnp.broadcast_to(jnp.eye(size + 1, dtype=layout.dtype)[..., None], gram.high.shape))
+    of_level = level[None, None].map(lambda part: jnp.where(identity.high[:1, :size] > 0, -part, 0))
+    mapped = join([expansion.map(lambda part: part.swapaxes(0, 1)), of_level], 0)
+    if ridge is not None:
+        gram += matrix_product(mapped[:, 1:] * ridge, mapped[:, 1:].map(lambda part: part.swapaxes(0, 1)))
+    if layout.intercept:
+        return join([gram, identity[:, :size], mapped], 1)
+    # A raw column, or y, is the working one plus its value at the origin.
+    offsets = join([identity[:1, :1], -mapped[1:, :1]], 0)
+    for _ in range(2):
+        gram = join([gram[:1], gram[1:] + offsets[1:] * gram[:1]], 0).map(lambda part: part.swapaxes(0, 1))
+    return join([gram, offsets, identity[:, 1:size], identity[:, 1:size]], 1)
+
+
+def _eliminate(table: Twofold, noise_squares: Array, first: int) -> tuple[Twofold, Array]:
+    """The column furthest above its noise goes next, from `first` on. Those that never go are null."""
+    size = len(noise_squares)
+    index = lax.broadcasted_iota(np.int32, (size + 1, noise_squares.shape[-1]), 0)
+
+    def step(_: Array, state: tuple[Twofold, Array]) -> tuple[Twofold, Array]:
+        table, kept = state
+        ratio = stacked.diagonal(table.high[:, : size + 1]) / inner(
+            table.high[:, size + 1 : 2 * size + 1] ** 2, noise_squares, 1
+        )
+        ratio = stored(jnp.where((index >= first) & (index < size) & ~kept & (ratio > 1), ratio, 0))
+        is_pivot = stored(index == jnp.where((ratio == ratio.max(0)) & (ratio > 0), index, -1).max(0))
+        pivot = stored(table.map(lambda part: jnp.where(is_pivot[:, None], part, 0).sum(0)))
+        square = pivot[: size + 1].map(lambda part: jnp.where(is_pivot, part, 0).sum(0))
+        is_open = ~kept & ~is_pivot & (square.high > 0)
+        multiplier = stored((pivot[: size + 1] / square).map(lambda part: jnp.where(is_open, part, 0)))
+        return table - multiplier[:, None] * pivot[None], kept | is_pivot
+
+    table, kept = lax.fori_loop(np.int32(first), np.int32(size), step, (table, index < 0))
+    return table, kept[:size]

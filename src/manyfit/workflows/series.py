@@ -1,0 +1,52 @@
+"""Totals over the rows of each series, whether those lie along an axis or in groups."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Along(NamedTuple):
+    axis: int
+
+    def total(self, values: Any) -> Any:
+        return values.sum(self.axis)
+
+    def largest(self, values: Any) -> Any:
+        return values.max(self.axis, initial=-np.inf)
+
+    def running_count(self, flags: np.ndarray) -> np.ndarray:
+        return flags.cumsum(self.axis)
+
+    def in_rows(self, of_series: Any) -> Any:
+        """One value for each series, set against its rows."""
+        return of_series.__array_namespace__().expand_dims(of_series, self.axis)
+
+
+class Within(NamedTuple):
+    """Rows lie along the first axis."""
+
+    owners: np.ndarray  # -1 for a row of no group.
+    groups: int
+
+    def total(self, values: Any) -> np.ndarray:
+        return self._reduced(np.add, np.asarray(values) + 0, 0)
+
+    def largest(self, values: Any) -> np.ndarray:
+        return self._reduced(np.fmax, np.asarray(values), -np.inf)
+
+    def running_count(self, flags: np.ndarray) -> np.ndarray:
+        order = np.argsort(self.owners, kind="stable")
+        running, counts = np.empty(len(order), int), self.total(flags)
+        running[order] = (flags & (self.owners >= 0))[order].cumsum()
+        return running - self.in_rows(counts.cumsum() - counts)
+
+    def in_rows(self, of_series: Any) -> np.ndarray:
+        return np.concatenate([of_series, np.zeros((1, *of_series.shape[1:]), of_series.dtype)])[self.owners]
+
+    def _reduced(self, operation: np.ufunc, values: np.ndarray, start: float) -> np.ndarray:
+        result = np.full((self.groups + 1, *values.shape[1:]), start, values.dtype)
+        operation.at(result, self.owners, values)
+        return result[:-1]
+
+
+Series = Along | Within
