@@ -50,3 +50,18 @@ def gappy_curves(fits=40):
     y = 1 + rng.normal(size=(fits, 1)) * x - x**2 + rng.standard_t(3, x.shape) * (1 + abs(x)) / 2
     y[rng.random(y.shape) < 0.15], weights[rng.random(y.shape) < 0.05] = np.nan, 0
     return x, y, weights
+
+
+def gappy_cube():
+    """(time, lat, lon), with one pixel that has no data."""
+    import xarray
+
+    values = 280 + gappy_curves(20)[1].T.reshape(30, 4, 5)
+    values[:, 0, 0] = np.nan
+    time = np.arange("2030-01", "2032-07", dtype="datetime64[M]").astype("datetime64[ns]")
+    coords = {
+        "time": time,
+        "lat": ("lat", [0.0, 1, 2, 3], {"units": "degrees"}),
+        "season": ("time", np.arange(30.0) % 12),
+    }
+    return xarray.DataArray(values, coords, ("time", "lat", "lon"))

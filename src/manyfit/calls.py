@@ -16,6 +16,7 @@ from manyfit.batching import shapes
 from manyfit.batching.backend import Backend, choose_for
 from manyfit.batching.conversion import Values, as_values
 from manyfit.batching.groups import Groups
+from manyfit.batching.host import Host
 from manyfit.batching.inputs import Predictors
 from manyfit.batching.learning import plan_for
 from manyfit.batching.response import Response
@@ -113,6 +114,8 @@ class Call:
         penalties = [None if given[n] is None else shapes.per_fit(given[n], n, batch) for n in ("ridge", "lasso")]
         arrays = [*(values.array for values in aligned.all), *penalties]
         backend, prepared = choose_for(plan, arrays, given["dtype"], given["device"])
+        if given["progress"] and not isinstance(backend, Host):
+            raise ValueError("progress= is for NumPy input; traced and device arrays are fitted in one step")
         ridge, lasso = (None if penalty is None else backend.operand(penalty, batch, 0) for penalty in penalties)
         method = Method.of(
             given["solver"], given["loss"], given["cov"], ridge, lasso, bool(given["nonnegative"]), backend.dtype

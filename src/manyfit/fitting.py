@@ -13,7 +13,7 @@ import numpy as np
 from manyfit.bases import design as designs
 from manyfit.bases.basis import Basis
 from manyfit.bases.design import Plan
-from manyfit.batching import codes, columns, grouped, in_trace, on_host, ragged, tall
+from manyfit.batching import codes, columns, grouped, in_trace, on_host, progress, ragged, tall
 from manyfit.batching.conversion import as_values
 from manyfit.batching.groups import Groups, Keys
 from manyfit.batching.host import Host
@@ -43,6 +43,7 @@ def fit(x: Any, y: Any, basis: Basis | None = None, **options: Unpack[Options]) 
     nonnegative=False: keep every coefficient but the intercept at or above zero.
     cov="classical": or "hc0" to "hc3" or a `mf.NeweyWest`, for standard errors, tests and intervals.
     dtype, device: the precision to compute in, and where.
+    progress=False: whether to show a bar for each pass over NumPy input.
     """
     return warned(fit_quietly(x, y, basis, **options))
 
@@ -77,7 +78,8 @@ def fit_quietly(x: Any, y: Any, basis: Basis | Plan | None, /, *, is_matrix: boo
     if columns.is_frame(y):
         keys, options = _one_series_per_column(x, y, options)
     call = Call.of(x, y, basis, options, is_matrix=is_matrix)
-    result = solve(call) if call.groups is None else solve_groups(call, call.groups)
+    with progress.shown(options.get("progress", False)):
+        result = solve(call) if call.groups is None else solve_groups(call, call.groups)
     keys = keys if call.groups is None else call.groups.keys
     if keys is None:
         return result

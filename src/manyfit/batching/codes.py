@@ -25,8 +25,8 @@ class Coded(NamedTuple):
 def encode(given: Any, name: str) -> Coded:
     """The order is the column's own order of categories, else sorted."""
     if dictionary := columns.as_dictionary(given):
-        values, places, is_ordered = dictionary
-        if is_ordered:
+        values, places = dictionary.values, dictionary.places
+        if dictionary.is_ordered:
             return Coded(values, places).only(np.bincount(places.astype(int) + 1, minlength=len(values) + 1)[1:] > 0)
         labels, ranks = encode(values, name)
         return Coded(labels, np.append(ranks, -1)[places])

@@ -1,8 +1,9 @@
 """The dataframes and columns of pandas, polars and Arrow, as NumPy arrays. None of those is imported here."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from manyfit import extras
 LIBRARIES = ("pandas", "polars", "pyarrow")
 
 
-class Dictionary(NamedTuple):
+@dataclass(frozen=True)
+class Dictionary:
     """A column as places among its distinct values."""
 
     values: np.ndarray
@@ -96,6 +98,10 @@ def as_array(column: Any, *, as_numbers: bool = False) -> np.ndarray:
 
 def as_dictionary(column: Any) -> Dictionary | None:
     """For a column of categories or of text, by its own library's hashing."""
+    if isinstance(column, Dictionary):
+        return column
+    if hasattr(getattr(column, "dtype", None), "pyarrow_dtype"):
+        column = getattr(column, "array", column).__arrow_array__()
     library = library_of(column)
     if library == "pandas":
         if hasattr(array := getattr(column, "array", column), "categories"):
@@ -122,7 +128,7 @@ def as_dictionary(column: Any) -> Dictionary | None:
 
 def has_categories(column: Any) -> bool:
     if library_of(column) == "pandas":
-        return bool(column.dtype.name == "category")
+        return bool(column.dtype.name.startswith(("category", "dictionary<")))
     return (series := as_series(column)) is not None and series.dtype in (narwhals().Categorical, narwhals().Enum)
 
 

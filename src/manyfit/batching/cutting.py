@@ -39,7 +39,9 @@ def device_sizes(tasks: Sequence[Task], fits: int) -> tuple[list[int], int]:
 def tally_sizes(task: Task, on_accelerator: bool) -> tuple[int, int]:
     """The rows in a block and in a chunk, for a kernel that takes each row as a fit."""
     capacity = power_of_two((DEVICE_BYTES // 16 if on_accelerator else CHUNK_BYTES) // task.fit_bytes)
-    return capacity if on_accelerator else min(capacity, max(64, power_of_two(BLOCK_BYTES // task.fit_bytes))), capacity
+    return capacity if on_accelerator else min(
+        capacity, max(64, power_of_two(BLOCK_BYTES // 8 // task.fit_bytes))
+    ), capacity
 
 
 def even_chunks(fits: int, size: int) -> list[slice]:

@@ -1,6 +1,9 @@
 """Solving the groups of a long table in any order, by adding each row to its group's sums."""
 
+import operator
+from functools import reduce
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,7 +11,7 @@ from manyfit.bases.design import Design
 from manyfit.batching import cutting, on_host, ragged, threads
 from manyfit.batching.groups import Groups
 from manyfit.batching.host import Host
-from manyfit.batching.operands import Operand
+from manyfit.batching.operands import Operand, aligned_zeros
 from manyfit.batching.task import Task
 from manyfit.moments import scattered
 from manyfit.moments.rows import Rows
@@ -24,42 +27,69 @@ SMALLEST_TABLE = 2**16  # In values. Tables grow by powers of two from here, and
 def solve(host: Host, design: Design, rows: Rows, groups: Groups, method: Method) -> Solution:
     """`rows` has each row as a fit."""
     with np.errstate(all="ignore"):
-        summaries = _summarise(host, design, rows, groups)
+        table = _Table(host, design, rows, groups)
+        census = table.census()
+        if ((census.nobs > 0) & (census.nobs < design.layout.reported)).any():
+            ragged.prepare_to_settle(host, design, rows, method)
+        summaries = table.summaries(census)
     solution = on_host.solve_summaries(host, design.layout, summaries, method)
     return ragged.settle(host, design, rows, groups.members, solution, method)
 
 
-def _summarise(host: Host, design: Design, rows: Rows, groups: Groups) -> Summary:
-    layout, count, length = design.layout, len(groups), len(groups.codes)
-    codes = Operand(groups.codes, (length,), 0, np.int64 if host.dtype == np.float64 else np.int32)
-    products = (len(layout.summed) + 2) * (len(layout.summed) + 3) // 2
-    spans = _spans(length, count)
+class _Census(NamedTuple):
+    nobs: np.ndarray
+    invalid: np.ndarray
+    means: np.ndarray  # Of y, then of the atoms. This and each of `spares` are as long as a table.
+    spares: tuple[np.ndarray, ...]  # For each span.
 
-    def table_rows(needed: int) -> int:
-        return cutting.power_of_two(2 * max(needed, SMALLEST_TABLE // products) + 1)
 
-    census = Task(scattered.census_entries, (design, rows, codes), host.dtype.itemsize * products)
-    tables = [table[:count] for table in host.tally([census] * len(spans), spans, table_rows(count))]
-    nobs, invalid = (sum(table[:, k].astype(np.int32) for table in tables) for k in range(2))
-    totals, is_weighted = sum(tables[1:], tables[0]), rows.weights is not None
-    means = np.zeros((table_rows(count), len(layout.atoms) + 1), host.dtype)
-    np.divide(totals[:, 2 + is_weighted :], totals[:, 2 * is_weighted, None], out=means[:count])
-    means[~np.isfinite(means)] = 0
-    readings = [rows.predictors[min(atom.source, len(rows.predictors) - 1)] for atom in layout.atoms]
-    for k, reading in enumerate([*readings, rows.y]):
-        if k == len(readings) or layout.atoms[k].transform is None:
-            means[:, k] = reading.representable(means[:, k])
+class _Table:
+    """Two passes over the rows, as in every layout: one for each group's origin, and one for its sums."""
 
-    spares = [_spare_rows(table[:, 0], len(means)) for table in tables]
-    tasks = [census._replace(kernel=scattered.product_entries, arguments=(*census.arguments, means, s)) for s in spares]
-    tables = host.tally(tasks, spans, table_rows(count + max(int(spare[:, 1].sum()) for spare in spares)))
-    sums = sum((table[:count] for table in tables[1:]), tables[0][:count].copy())
-    for table, spare in zip(tables, spares, strict=True):
-        if len(large := np.flatnonzero(spare[:, 1])):  # NumPy adds each of these runs pairwise.
-            sums[large] += np.add.reduceat(table[: spare[large[-1]].sum()], spare[large, 0])
-    sizes = np.sqrt(sums[:, products : sums.shape[1] - is_weighted] / sums[:, :1])
-    log_weight = sums[:, -1] if is_weighted else None
-    return Summary(sums[:, :products], means[:count, :-1], sizes, means[:count, -1], nobs, invalid, log_weight)
+    def __init__(self, host: Host, design: Design, rows: Rows, groups: Groups) -> None:
+        self.host, self.design, self.rows, self.count = host, design, rows, len(groups)
+        self.is_weighted, self.spans = rows.weights is not None, _spans(len(groups.codes), len(groups))
+        self.codes = Operand(groups.codes, groups.codes.shape, 0, f"i{host.dtype.itemsize}")
+        self.places, self.end = scattered.places_of_products(len(design.layout.summed) + 2, self.is_weighted)
+
+    def census(self) -> _Census:
+        count, atoms, predictors = self.count, self.design.layout.atoms, self.rows.predictors
+
+        def kept(_: int, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return table[:count].T.copy(), _spare_rows(table[:count, 0], len(table))
+
+        tables, spares = zip(*self._tally(scattered.census_entries, [()] * len(self.spans), count, kept), strict=True)
+        nobs = sum(table[0].astype(np.int32) for table in tables)
+        invalid = sum(np.isnan(table[1]).astype(np.int32) for table in tables)
+        totals, means = reduce(operator.iadd, tables), aligned_zeros((len(spares[0]), len(atoms) + 1), self.host.dtype)
+        readings = [predictors[min(a.source, len(predictors) - 1)] if a.transform is None else None for a in atoms]
+        for k, reading in enumerate([self.rows.y, *readings]):
+            mean = np.nan_to_num(totals[1 + k] / totals[(2 + len(atoms)) * self.is_weighted], False, 0, 0, 0)
+            means[:count, k] = mean if reading is None else reading.representable(mean)
+        return _Census(nobs, invalid, means, spares)
+
+    def summaries(self, census: _Census) -> Summary:
+        (nobs, invalid, means, spares), count, is_weighted = census, self.count, self.is_weighted
+        wanted = np.r_[self.places, self.end : self.end + is_weighted + sum(step.width for step in self.design.steps)]
+
+        def kept(span: int, table: np.ndarray) -> np.ndarray:
+            sums, spare = table[:count].take(wanted, 1), spares[span]
+            if len(large := np.flatnonzero(spare[:, 1])):  # NumPy adds each of these runs pairwise.
+                sums[large] += np.add.reduceat(table[: spare[large[-1]].sum()], spare[large, 0])[:, wanted]
+            return sums
+
+        needed = count + max(int(spare[:, 1].sum()) for spare in spares)
+        sums = reduce(operator.iadd, self._tally(scattered.product_entries, [(means, s) for s in spares], needed, kept))
+        products, log_weight, squares = np.split(sums, [len(self.places), len(self.places) + is_weighted], 1)
+        products[:, 0] = products[:, 0] if is_weighted else nobs
+        sizes, logs = np.sqrt(squares / products[:, :1]), log_weight[:, 0] if is_weighted else None
+        return Summary(products, means[:count, 1:], sizes, means[:count, 0], nobs, invalid, logs)
+
+    def _tally(self, kernel: Any, of_spans: list[Any], needed: int, kept: Any) -> list[Any]:
+        row_bytes = self.host.dtype.itemsize * self.end
+        tasks = [Task(kernel, (self.design, self.rows, self.codes, *more), row_bytes) for more in of_spans]
+        table_rows = cutting.power_of_two(2 * max(needed, SMALLEST_TABLE // self.end) + 1)
+        return self.host.tally(tasks, self.spans, table_rows, kept)
 
 
 def _spans(length: int, groups: int) -> list[slice]:
@@ -72,7 +102,7 @@ def _spans(length: int, groups: int) -> list[slice]:
 
 def _spare_rows(sizes: np.ndarray, length: int) -> np.ndarray:
     """For each group, its first spare row in the table and their number."""
-    spare = np.zeros((length, 2), np.int32)
+    spare = aligned_zeros((length, 2), np.dtype(np.int32))
     (large,) = np.nonzero(sizes > RUN)
     spare[large, 1] = counts = (sizes[large] // LANE).astype(np.int32)
     spare[large, 0] = len(sizes) + counts.cumsum() - counts

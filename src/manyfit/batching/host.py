@@ -11,9 +11,9 @@ import numpy as np
 
 from manyfit.arithmetic.readings import Reading
 from manyfit.arithmetic.sums import Summing
-from manyfit.batching import cutting, programs, threads
+from manyfit.batching import cutting, programs, progress, threads
 from manyfit.batching.conversion import Values
-from manyfit.batching.operands import Operand, aligned, is_shared
+from manyfit.batching.operands import BOUNDARY, Operand, aligned_zeros, is_shared
 from manyfit.batching.packing import Collection
 from manyfit.batching.storage import storage_for
 from manyfit.batching.task import Task
@@ -90,7 +90,7 @@ class Host:
         inputs = [leaves if len(chunks) < 3 else list(map(_borrowable, leaves)) for leaves, _ in flat]
         # Spare room in a block holds whatever was there before, unless that could keep a loop running.
         filled = blocks[-1] if any(task.slowness > 1 for task in tasks) else 1
-        collection = Collection(pipeline[-1].packing, fits)
+        collection, advance = Collection(pipeline[-1].packing, fits), progress.expect(tasks[0].kernel, fits)
 
         def work(chunk: slice) -> None:
             packs: Any = None
@@ -98,30 +98,40 @@ class Host:
                 for turn, (program, stage, leaves) in enumerate(zip(pipeline, stages, inputs, strict=True)):
                     packs = program(*_windows(turn, stage, leaves, chunk, capacity, filled), packs)
                 collection.store(chunk, packs)
+            advance(chunk.stop - chunk.start)
 
         threads.for_each(chunks, work, workers)
         return collection.results()
 
-    def tally(self, tasks: Sequence[Task], spans: Sequence[slice], table_rows: int) -> list[np.ndarray]:
-        """For each span of fits, a table of the sums of its task's `Entries`. The tasks differ only in constants."""
+    def tally(
+        self, tasks: Sequence[Task], spans: Sequence[slice], table_rows: int, keep: Callable[[int, np.ndarray], Any]
+    ) -> list[Any]:
+        """Add up each span's `Entries` in a table, and `keep` a copy of what is wanted of it, given the span's number.
+
+        Each span has a task, and those differ only in their constants.
+        """
         block, capacity = cutting.tally_sizes(tasks[0], is_accelerator(self.device))
         stage = _stage(tasks[0], *jax.tree.flatten(tasks[0].arguments), block)._replace(table_rows=table_rows)
         (program,) = programs.compiled((stage,), capacity, self.device, has_64_bits(self.device))
-        tables: list[Any] = [None] * len(spans)
+        kept: list[Any] = [None] * len(spans)
+        advance = progress.expect(tasks[0].kernel, spans[-1].stop)
 
         def work(k: int) -> None:
-            leaves = list(map(_borrowable, jax.tree.leaves(tasks[k].arguments)))
-            with self.precision(), _allowing_nan():
-                room = program.room()
-                for start in range(spans[k].start, spans[k].stop, capacity):
-                    chunk = slice(start, min(start + capacity, spans[k].stop))
+            leaves, span = list(map(_borrowable, jax.tree.leaves(tasks[k].arguments))), spans[k]
+            with self.precision(), _allowing_nan(), np.errstate(all="ignore"):
+                for start in range(span.start, max(span.stop, span.start + 1), capacity):
+                    counts, windows = _windows(
+                        0, stage, leaves, slice(start, min(start + capacity, span.stop)), capacity, 1
+                    )
+                    counts[-2] = start > span.start
                     # The next chunk may be copied to the same memory, so this one must be done first.
-                    room = program.executable(*_windows(0, stage, leaves, chunk, capacity, 1), None, room)
-                    room[0].block_until_ready()
-                tables[k] = np.asarray(room[0])
+                    table = program(counts, windows, None)[0].block_until_ready()
+                    advance(int(counts[-1]))
+                kept[k] = keep(k, np.asarray(table))
+                program.release()
 
         threads.for_each(range(len(spans)), work, threads.cores())
-        return tables
+        return kept
 
     def once(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
         """Run a kernel on what all fits share. Its results have a leading axis of one."""
@@ -158,7 +168,7 @@ def _windows(
     turn: int, stage: programs.Stage, leaves: list[Any], chunk: slice, capacity: int, filled: int
 ) -> tuple[np.ndarray, list[Any]]:
     """A program's `counts` and inputs for one chunk, whose last fit is repeated up to a multiple of `filled`."""
-    counts, windows = np.zeros(2 + len(leaves), np.int32), list(leaves)
+    counts, windows = np.zeros(3 + len(leaves), np.int32), list(leaves)
     counts[-1] = chunk.stop - chunk.start
     padded = -(-(chunk.stop - chunk.start) // filled) * filled
     counts[0] = blocks = -(-padded // stage.block)
@@ -171,8 +181,12 @@ def _windows(
 
 def _borrowable(leaf: Any) -> Any:
     """A large constant, placed so that JAX does not copy it again for every chunk."""
-    if not isinstance(leaf, np.ndarray) or leaf.nbytes < 2**14:
+    if (
+        not isinstance(leaf, np.ndarray)
+        or leaf.nbytes < 2**14
+        or (leaf.flags.c_contiguous and not leaf.ctypes.data % BOUNDARY)
+    ):
         return leaf
-    copy = aligned(leaf.nbytes).view(leaf.dtype).reshape(leaf.shape)
+    copy = aligned_zeros(leaf.shape, leaf.dtype)
     copy[...] = leaf
     return copy

@@ -221,6 +221,10 @@ def aligned(size: int) -> np.ndarray:
     return memory[start : start + size]
 
 
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return aligned(prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+
+
 def _buffer(slot: tuple[int, int], size: int) -> np.ndarray:
     """Memory that this thread reuses, since fresh pages cost more than the copy into them."""
     if size > 2**24:

@@ -6,6 +6,7 @@ batches of any size share it.
 
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import lru_cache
 from math import prod
@@ -22,6 +23,7 @@ from manyfit.batching.packing import Packing
 from manyfit.batching.tally import Tally
 
 KEPT_ROOMS = 8
+KEPT_BYTES = 2**24
 _rooms = threading.local()
 # Our threads and our own runs of rows do what these passes would, and they get in the way.
 _UNWANTED = ["cpu-parallel-task-assigner", "tree_reduction_rewriter"]
@@ -56,19 +58,24 @@ class Stage(NamedTuple):
 class Program:
     """A compiled stage. Each thread has it write to the same memory again, as fresh pages are slow."""
 
-    def __init__(self, executable: Any, packing: Any, capacity: int, device: Any) -> None:
-        self.executable, self.packing, self.capacity, self.device = executable, packing, capacity, device
+    def __init__(self, compiling: Future[Any], packing: Any, capacity: int, device: Any) -> None:
+        self.compiling, self.packing, self.capacity, self.device = compiling, packing, capacity, device
 
     def __call__(self, counts: np.ndarray, inputs: list[Any], previous: list[Array] | None) -> list[Array]:
         """The packed results, valid until this thread calls this program again."""
         rooms: dict[Any, Any] = vars(_rooms)
-        rooms[self] = packs = self.executable(counts, inputs, previous, rooms.pop(self, None) or self.room())
+        packs = self.compiling.result()(counts, inputs, previous, rooms.pop(self, None) or self._room())
+        rooms[self] = packs
         if len(rooms) > KEPT_ROOMS:
             del rooms[next(iter(rooms))]
         return packs
 
-    def room(self) -> list[Array]:
-        """Zeros, for it to write to."""
+    def release(self) -> None:
+        """Give this thread's memory up, if there is much of it."""
+        if sum(pack.nbytes for pack in vars(_rooms).get(self, ())) > KEPT_BYTES:  # type: ignore[call-overload]
+            del vars(_rooms)[self]  # type: ignore[arg-type]
+
+    def _room(self) -> list[Array]:
         with jax.ensure_compile_time_eval():  # The caller may be inside a `jit` of its own.
             shapes = self.packing.shapes(self.capacity)
             return [jax.device_put(np.zeros(*shape), self.device, may_alias=False) for shape in shapes]
@@ -83,14 +90,14 @@ def standard_rules() -> Iterator[None]:
 
 @lru_cache(maxsize=256)
 def compiled(stages: tuple[Stage, ...], capacity: int, device: Any, x64: bool) -> list[Program]:
-    """Each program compiles on another thread while the next is traced."""
+    """Each program compiles on another thread, and is waited for only when it is called."""
     jobs, previous = [], None
     for stage in stages:
         with jax.enable_x64(x64), standard_rules(), jax.disable_jit(False), jax.default_device(device):
             lowered, previous = _lower(stage, previous, stages[-1].block, capacity)
         options = CPU_OPTIONS | (REORDERING if stage.reorders else {}) if device.platform == "cpu" else {}
         jobs.append((threads.compiler().submit(lowered.compile, options), previous))
-    return [Program(job.result(), packing, capacity, device) for job, packing in jobs]
+    return [Program(job, packing, capacity, device) for job, packing in jobs]
 
 
 def _lower(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> tuple[Any, Any]:
@@ -117,7 +124,7 @@ def _lower(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> t
         return stage.kernel(*arguments)
 
     def loop(counts: Array, inputs: list[Array], previous: Any, room: list[Array]) -> list[Array]:
-        """`counts` holds the number of blocks, each leaf's offset in its window, then the number of fits."""
+        """`counts` holds the number of blocks, each leaf's offset, whether to go on with a table, and the fits."""
 
         def store(index: Array, packs: list[Array]) -> list[Array]:
             results = one_block(index * block, counts, inputs, previous)
@@ -125,12 +132,14 @@ def _lower(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> t
                 return packing.add(packs, results, index * block, counts[-1])
             return packing.write(packs, results, index * block, block)
 
+        if isinstance(packing, Tally):  # A loop of one turn or none clears it in place.
+            room = lax.fori_loop(counts[-2], np.int32(1), lambda _, tables: list(map(jnp.zeros_like, tables)), room)
         return store(counts[0] * 0, room) if block == capacity else lax.fori_loop(np.int32(0), counts[0], store, room)
 
     inputs = [
         spec((leaf.window(capacity),), leaf.dtype) if isinstance(leaf, Form) else spec(*leaf) for leaf in stage.leaves
     ]
-    counts = spec((2 + len(stage.leaves),), np.int32)
+    counts = spec((3 + len(stage.leaves),), np.int32)
     previous = before and [spec(*shape) for shape in before.shapes(capacity)]
     results = one_block.eval_shape(spec((), np.int32), counts, inputs, previous)
     packing: Packing | Tally

@@ -39,7 +39,7 @@ def settle(
     """
     fits = len(solution.estimate.status)
     (doubtful,) = np.nonzero(solution.estimate.doubt > Doubt.NONE)
-    if len(doubtful) and method.name == "auto" and method.lasso is None:
+    if len(doubtful) and method.suits_exact_sums:
         origin, level = reviews.taken((solution.geometry.origin, solution.estimate.level), doubtful)
         summary = summarise_exactly(host, design, rows, members_of(doubtful), origin, level)
         exact = solve_exactly(host, design.layout, summary, reviews.selected(method.ridge, doubtful, fits))
@@ -52,6 +52,14 @@ def settle(
     for review in method.reviews(fits):
         solution = reviews.apply(host, design, rows_of, solution, review)
     return solution
+
+
+def prepare_to_settle(host: Host, design: Design, rows: Rows, method: Method) -> None:
+    """Start compiling for the fits in doubt, by settling none."""
+    if method.suits_exact_sums:
+        none, origin = np.arange(0), np.zeros((0, len(design.layout.atoms)), host.dtype)
+        summary = summarise_exactly(host, design, rows, Members(none, none), origin, none.astype(host.dtype))
+        solve_exactly(host, design.layout, summary, method.ridge)
 
 
 def summarise_exactly(

@@ -1,17 +1,20 @@
-"""`manyfit compare`: the solvers side by side, on generated data."""
+"""`manyfit compare`: the solvers side by side, on a file or on generated data."""
 
 import argparse
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from manyfit.plots.panels import pyplot
-from manyfit.workflows.comparison import compare
+from manyfit.batching import progress
+from manyfit.cli import loading, writing
+from manyfit.frontends.table import arguments_of
+from manyfit.workflows.comparison import Comparison, compare
 
 MOST_VALUES = 2**28
-PICTURES = (".png", ".svg", ".pdf")
+GENERATED = {"fits": 5000, "rows": 50, "predictors": 3, "condition": 1e4, "seed": 0}
 KEY = """
 Steps, digits, excess error and condition are medians over the fits. Digits are those of a fit's worst
 coefficient, against QR. The condition number κ is that of the matrix each solver works on: XᵀX as it
@@ -23,45 +26,61 @@ def add_to(commands: Any) -> None:
     parser = commands.add_parser(
         "compare",
         help="race Cholesky, QR and gradient descent",
-        description="Race Cholesky, QR, and plain and accelerated gradient descent on generated data.",
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+        description="Race Cholesky, QR, and plain and accelerated gradient descent, on a file or on generated data.",
     )
-    parser.add_argument("--fits", type=_between(int, 1, 10**8), default=5000, help="how many regressions")
-    parser.add_argument("--rows", type=_between(int, 3, 10**8), default=50, help="the rows of each")
-    parser.add_argument("--predictors", type=_between(int, 1, 200), default=3, help="the predictors of each")
-    parser.add_argument(
+    parser.add_argument("file", type=Path, nargs="?", metavar="FILE", help="CSV, TSV or Parquet")
+    parser.add_argument("formula", nargs="?", metavar="FORMULA", help='such as "y ~ poly(x, 2)"')
+    loading.add_options(parser)
+    generated = parser.add_argument_group("without a file", f"By default: {GENERATED}")
+    generated.add_argument("--fits", type=_between(int, 1, 10**8), help="how many regressions")
+    generated.add_argument("--rows", type=_between(int, 3, 10**8), help="the rows of each")
+    generated.add_argument("--predictors", type=_between(int, 1, 200), help="the predictors of each")
+    generated.add_argument(
         "--condition",
         type=_between(float, 1, 1e24),
-        default=1e4,
         help="the worst condition number of XᵀX; the fits' are spread evenly, in logarithm, from 1 to this",
     )
-    parser.add_argument("--seed", type=_between(int, 0, 2**63), default=0, help="of the random data")
+    generated.add_argument("--seed", type=_between(int, 0, 2**63), help="of the random data")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="write the plot, as .png, .svg or .pdf")
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> None:
-    fits, rows, predictors, plot = options.fits, options.rows, options.predictors, options.plot
+    sizes = {name: value for name in GENERATED if (value := getattr(options, name)) is not None}
+    with writing.replacing(options.plot, "--plot", writing.PICTURES, options.file) as plot:
+        comparison = _on_file(options, sizes) if options.file else _on_generated(options, **GENERATED | sizes)
+        if plot:
+            comparison.plot()[0].figure.savefig(plot, dpi=110)
+    print(comparison, KEY, sep="\n")
+    if plot:
+        print(f"\nWrote {options.plot}")
+
+
+def _on_file(options: argparse.Namespace, sizes: dict[str, Any]) -> Comparison:
+    if not options.formula or sizes:
+        raise ValueError(
+            f"--{min(sizes)} is for generated data" if sizes else 'a FILE needs a FORMULA, such as "y ~ x"'
+        )
+    table, account = loading.load(options)
+    formula, x, y, basis, given = arguments_of(table, options.formula, options.by, options.weights, {})
+    if len(formula.responses) > 1 or not given.pop("intercept"):
+        raise ValueError("compare takes a formula with one response and an intercept")
+    print(account, end="\n\n", flush=True)
+    with progress.shown(sys.stderr.isatty()):
+        return compare(x, y, basis, **given)
+
+
+def _on_generated(
+    options: argparse.Namespace, fits: Any, rows: Any, predictors: Any, condition: Any, seed: Any
+) -> Comparison:
+    if given := [name for name in ("by", "weights", "decimal", "dates", "na") if getattr(options, name)]:
+        raise ValueError(f"--{given[0]} needs a FILE and a FORMULA")
     if rows < predictors + 2:
         raise ValueError(f"--rows must be at least {predictors + 2} for {predictors} predictors and an intercept")
     if fits * rows * (predictors + 1) > MOST_VALUES:
         raise ValueError(f"that is {fits * rows * (predictors + 1):,} values; the limit is {MOST_VALUES:,}")
-    if plot:  # Find out now, not after the work.
-        if plot.suffix.lower() not in PICTURES or not plot.parent.is_dir():
-            raise ValueError(
-                f"--plot must be a file ending in {', '.join(PICTURES)}, in a folder that exists; got {plot}"
-            )
-        pyplot().switch_backend("agg")
-
-    print(
-        f"{fits:,} fits of {rows:,} rows and {predictors} predictors, with κ from 1 to {options.condition:g}\n",
-        flush=True,
-    )
-    comparison = compare(*generate(fits, rows, predictors, options.condition, options.seed))
-    print(comparison, KEY, sep="\n")
-    if plot:
-        comparison.plot()[0].figure.savefig(plot, dpi=110)
-        print(f"\nWrote {plot}")
+    print(f"{fits:,} fits of {rows:,} rows and {predictors} predictors, with κ from 1 to {condition:g}\n", flush=True)
+    return compare(*generate(fits, rows, predictors, condition, seed))
 
 
 def generate(

@@ -1,19 +1,36 @@
 """`manyfit`, or `python -m manyfit`."""
 
 import argparse
+import io
+import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
-from manyfit.cli import compare
+from manyfit.cli import compare, fit
+from manyfit.tables import printable
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}; see --help\n")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("manyfit", description="Many least-squares regressions in one call.")
-    compare.add_to(parser.add_subparsers(required=True, metavar="COMMAND"))
+    parser = _Parser("manyfit", description="Many least-squares regressions in one call.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in (fit, compare):
+        command.add_to(commands)
     options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options.run(options)
-    except (ValueError, OSError, ImportError, MemoryError) as error:
-        sys.exit(f"manyfit: {error}")
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         sys.exit(130)
+    except Exception as error:
+        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+        sys.exit(f"manyfit: {printable(message or type(error).__name__)}")

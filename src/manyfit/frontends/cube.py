@@ -12,8 +12,11 @@ from manyfit.bases.basis import Basis
 from manyfit.bases.design import Plan
 from manyfit.batching.inputs import Predictors
 from manyfit.batching.learning import plan_for
+from manyfit.batching.response import Response
+from manyfit.calls import with_defaults
 from manyfit.fitting import fit_quietly
 from manyfit.frontends.formula import nearest
+from manyfit.solvers.method import Method
 from manyfit.status import Status, warn_of_failures
 
 ALWAYS = ("coef", "stderr", "pvalue", "r2", "nobs", "status")
@@ -48,6 +51,12 @@ def fit_along(
     inputs, dtype = [array, *of_rows.values(), *weights], np.dtype(options.get("dtype") or np.float64)
     compute = partial(_fit_block, plan, (*["weights"] * len(weights), *of_fits), wanted, dtype, options)
     is_lazy = any(values.chunks is not None for values in [*inputs, *of_fits.values()])
+    checked = with_defaults(options)  # Mistakes show now, not when a lazy result is computed.
+    Response.of(checked["response"])
+    Method.of(
+        *(of_fits.get(name, checked[name]) for name in ("solver", "loss", "cov", "ridge", "lasso", "nonnegative")),
+        dtype,
+    )
     results = xr.apply_ufunc(
         compute,
         *(values if values.chunks is None else values.chunk(_whole_along(values, dim)) for values in inputs),

@@ -1,15 +1,19 @@
-"""What each row of a long table adds to its group's sums. Each row is summarised as a fit of its own."""
+"""What each row of a long table adds to its group's sums. Each row is prepared as a fit of its own."""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from manyfit.arithmetic.stacked import stored
 from manyfit.arithmetic.sums import Summing
 from manyfit.bases.design import Design
 from manyfit.moments.rows import Rows
-from manyfit.moments.summary import Census, count, summarise
+from manyfit.moments.summary import Pass, prepare, weighted_columns
+
+VECTOR = 4  # Adding whole vectors to a table takes less than half the time.
 
 
 class Entries(NamedTuple):
@@ -21,23 +25,50 @@ class Entries(NamedTuple):
 
 
 def census_entries(design: Design, rows: Rows, codes: Array) -> Entries:
-    """Rows in use, invalid ones, any weight, then the weighted atoms and y."""
-    census = count(design, _as_fits(rows), Summing.MATRIX)
-    counts = [census.nobs, census.invalid, *[census.weight] * (rows.weights is not None)]
-    return Entries(
-        jnp.concatenate([*(c[:, None].astype(design.layout.dtype) for c in counts), census.totals.T], 1), codes
-    )
+    """Whether the row is in use, its weighted y and atoms, then any weight. An invalid row has NaN for y."""
+    atoms, y, in_use, _ = _prepared(design, rows)
+    assert in_use.invalid is not None
+    most = jnp.finfo(y.unit.dtype).max
+    values = [
+        in_use.used.astype(y.unit.dtype),
+        jnp.where(in_use.invalid, jnp.nan, in_use.weigh(y.rounded()).clip(-most, most)),
+    ]
+    values += [in_use.weigh(atom.rounded()) for atom in atoms]
+    values += [] if in_use.weights is None else [in_use.keep(in_use.weights)]
+    return Entries(_in_vectors([value[..., 0] for value in values]), codes)
 
 
 def product_entries(design: Design, rows: Rows, codes: Array, means: Array, spare: Array) -> Entries:
-    """The cross-products about the group's `means`, the weighted squares of `sizes`, then any log of the weight."""
-    own_means, own_spare = (table.at[codes].get(mode="clip", wrap_negative_indices=False) for table in (means, spare))
-    none = jnp.zeros(1, jnp.int32)
-    summary = summarise(design, _as_fits(rows), Summing.IN_ORDER, Census(none, none, none + 1, own_means.T, None))
-    parts = [summary.products, jnp.where(summary.products[0] > 0, summary.products[0] * summary.sizes**2, 0)]
-    parts += [] if summary.log_weight is None else [summary.log_weight[None]]
-    return Entries(jnp.concatenate([part.T for part in parts], 1), codes, own_spare)
+    """The cross-products about the `means` of y and the atoms, then any log of the weight and squared sizes."""
+    own, own_spare = (table.at[codes].get(mode="clip", wrap_negative_indices=False) for table in (means, spare))
+    ready, own = _prepared(design, rows), stored(own)
+    pieces = [piece[..., 0] for piece in weighted_columns(design, ready, own[:, 1:].T, own[:, 0])]
+    columns, width = stored(_in_vectors(pieces)), sum(piece.shape[1] for piece in pieces)
+    products = [columns[:, k : k + 1] * columns[:, : _rounded_up(k + 1)] for k in range(rows.weights is None, width)]
+    in_use = ready.screen
+    more = [] if in_use.weights is None else [in_use.keep(jnp.log(in_use.weights))[..., 0]]
+    more += [in_use.weigh(size[..., None] ** 2)[..., 0] for size in ready.sizes]
+    return Entries(_in_vectors(products + more), codes, own_spare)
 
 
-def _as_fits(rows: Rows) -> Rows:
-    return jax.tree.map(lambda array: array[:, None], rows)
+def places_of_products(width: int, is_weighted: bool) -> tuple[np.ndarray, int]:
+    """Where each of `Summary.products` lies among those entries, and where they end.
+
+    Without weights the first is left out, being the number of rows.
+    """
+    edges = np.cumsum([0] + [_rounded_up(k + 1) if k or is_weighted else 0 for k in range(width)])
+    first, second = np.triu_indices(width)
+    return edges[second] + first, int(edges[-1])
+
+
+def _prepared(design: Design, rows: Rows) -> Pass:
+    return prepare(design, jax.tree.map(lambda array: array[:, None], rows), Summing.IN_ORDER)
+
+
+def _rounded_up(count: int) -> int:
+    return -(-count // VECTOR) * VECTOR
+
+
+def _in_vectors(pieces: list[Array]) -> Array:
+    width = sum(piece.shape[1] for piece in pieces)
+    return jnp.concatenate([*pieces, jnp.zeros((len(pieces[0]), _rounded_up(width) - width), pieces[0].dtype)], 1)

@@ -145,17 +145,8 @@ def sum_products(design: Design, ready: Pass, census: Census, summing: Summing) 
     if any(atom.unit.wide for atom in atoms):
         parts = zip(atoms, split_like(atoms, origin, axis=0), strict=True)
         origin = stored(jnp.concatenate([atom.representable(part) for atom, part in parts]))
-    origins = [part.T[..., None] for part in split_like(atoms, origin, axis=0)]
-
-    shifted = [atom.minus(part) for atom, part in zip(atoms, origins, strict=True)]
-    columns = working_columns(design.layout, atoms, origins, shifted, summed=True)
-    columns = [jnp.ones((), level.dtype), *columns, y.minus(level[:, None, None])]
-    if rows.weights is not None:
-        root = jnp.sqrt(rows.weights)
-        columns = [column * root for column in columns]
-    columns = [rows.keep(column) for column in columns]
-    fits = max(map(len, columns))
-    columns = [jnp.broadcast_to(column, (fits, *column.shape[1:])) for column in columns]
+    columns = weighted_columns(design, ready, origin, level)
+    fits = len(columns[0])
     products = cross_products(columns, summing)
 
     def for_each_fit(array: Array) -> Array:
@@ -165,3 +156,18 @@ def sum_products(design: Design, ready: Pass, census: Census, summing: Summing) 
     logs = None if rows.weights is None else log_row_sum(jnp.where(rows.used, rows.weights, 1))[:, 0]
     summary = Summary(products, origin, all_sizes, level, census.nobs, census.invalid, logs)
     return jax.tree.map(for_each_fit, summary), columns
+
+
+def weighted_columns(design: Design, ready: Pass, origin: Array, level: Array) -> list[Array]:
+    """[1 | layout.summed | y - level], in pieces of (fits, k, rows), times the root of the weights."""
+    atoms, y, rows, _ = ready
+    origins = [part.T[..., None] for part in split_like(atoms, origin, axis=0)]
+    shifted = [atom.minus(part) for atom, part in zip(atoms, origins, strict=True)]
+    columns = working_columns(design.layout, atoms, origins, shifted, summed=True)
+    columns = [jnp.ones((), level.dtype), *columns, y.minus(level[:, None, None])]
+    if rows.weights is not None:
+        root = jnp.sqrt(rows.weights)
+        columns = [column * root for column in columns]
+    columns = [rows.keep(column) for column in columns]
+    fits = max(map(len, columns))
+    return [jnp.broadcast_to(column, (fits, *column.shape[1:])) for column in columns]

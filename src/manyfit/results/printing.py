@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from manyfit.status import Status, tally
-from manyfit.tables import lines_of
+from manyfit.tables import lines_of, printable
 
-EDGE_ROWS = 3
 MOST_COLUMNS = 6
 MOST_SUMMARIES = 4
 
@@ -22,13 +21,13 @@ class Text(str):
 
 
 def label_of(fit: Any, index: tuple[int, ...]) -> str:
-    return ", ".join(keys.text(place) for keys, place in zip(fit._axes(), index, strict=True))
+    return printable(", ".join(keys.text(place) for keys, place in zip(fit._axes(), index, strict=True)))
 
 
-def table(fit: Any) -> str:
+def table(fit: Any, edge: int = 3) -> str:
     """The first and last few fits."""
     status, fits = np.asarray(fit.status), prod(fit.shape)
-    shown = np.arange(fits) if fits <= 2 * EDGE_ROWS + 1 else np.r_[:EDGE_ROWS, fits - EDGE_ROWS : fits]
+    shown = np.arange(fits) if fits <= 2 * edge + 1 else np.r_[:edge, fits - edge : fits]
     places = np.unravel_index(shown, fit.shape) if fit.shape else None
     few = fit._unlabelled()[places]
     count = "1 fit" if fits == 1 else f"{fits:,} fits"
@@ -42,7 +41,7 @@ def table(fit: Any) -> str:
     cells.append(["status", *(Status(value).name for value in status.ravel()[shown])])
     lines = lines_of(cells)
     if len(shown) < fits:
-        lines.insert(1 + EDGE_ROWS, "...")
+        lines.insert(1 + edge, "...")
     return "\n".join([title, *lines])
 
 

@@ -79,6 +79,11 @@ class Method:
     def is_penalised(self) -> bool:
         return self.ridge is not None or self.lasso is not None
 
+    @property
+    def suits_exact_sums(self) -> bool:
+        """Whether `elimination` can stand in for the careful solver."""
+        return self.name == "auto" and self.lasso is None
+
     def with_penalties(self, ridge: Any, lasso: Any) -> "Method":
         return replace(self, ridge=ridge, lasso=lasso)
 

@@ -17,6 +17,7 @@ from manyfit.fitting import fit_quietly
 from manyfit.plots import comparison as plots
 from manyfit.results.fit import Fit
 from manyfit.solvers.descent import GradientDescent
+from manyfit.status import tally
 from manyfit.tables import lines_of
 
 Solver = str | GradientDescent
@@ -104,7 +105,7 @@ def compare(
     exact = jax.device_get((by_qr[0] if by_qr else run("qr"))._unlabelled())
     (sound,) = np.nonzero(np.ravel(exact.ok))
     if not len(sound):
-        raise ValueError(f"no fit is well posed, so there is nothing to compare:\n{exact!r}")
+        raise ValueError(f"no fit is well posed, so there is nothing to compare: {tally(np.asarray(exact.status))}")
     sample = sound[np.unique(np.linspace(0, len(sound) - 1, SAMPLE).astype(int))]
     raw, standardised = _conditions(exact, sample)
     least, variance = _flat(exact, exact.mse), _variance(exact)

@@ -1,0 +1,51 @@
+"""`manyfit fit`: a formula on a file."""
+
+import argparse
+import sys
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from manyfit.cli import loading, writing
+from manyfit.frontends.table import fit_table_quietly
+from manyfit.results import frames, printing
+from manyfit.status import tally
+
+EDGE_ROWS = 10
+
+
+def add_to(commands: Any) -> None:
+    parser = commands.add_parser(
+        "fit", help="fit a formula to a file", description="Fit a formula to each group of a file."
+    )
+    parser.add_argument("file", type=Path, metavar="FILE", help="CSV, TSV or Parquet")
+    parser.add_argument("formula", metavar="FORMULA", help='such as "log(y) ~ x + poly(z, 2) + categorical(c)"')
+    loading.add_options(parser)
+    parser.add_argument("--out", type=Path, metavar="FILE", help="write every coefficient, as .csv, .tsv or .parquet")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="write a plot, as .png, .svg or .pdf")
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    from rich.console import Console
+
+    with (
+        writing.replacing(options.plot, "--plot", writing.PICTURES, options.file) as plot,
+        writing.replacing(options.out, "--out", writing.TABLES, options.file) as out,
+    ):
+        with Console(stderr=True).status("Reading"):
+            table, account = loading.load(options)
+        fit = fit_table_quietly(table, options.formula, options.by, options.weights, progress=sys.stderr.isatty())
+        if out:
+            writing.write_table(frames.tidy(fit), out)
+        if plot:
+            np.ravel(fit.plot(table))[0].figure.savefig(plot, dpi=110)
+    print(account)
+    if 0 < prod(fit.shape) <= printing.MOST_SUMMARIES:
+        print(f"Statuses: {tally(np.asarray(fit.status))}\n\n{fit.summary()}")
+    else:
+        print(printing.table(fit, EDGE_ROWS))
+    for path in filter(None, (options.out, options.plot)):
+        print(f"Wrote {path}")
