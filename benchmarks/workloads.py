@@ -198,3 +198,37 @@ def cube(times, latitudes, longitudes):
         {"NumPy masked products": masked_products},
         {"xarray polyfit": lambda: array.polyfit("time", 1)["polyfit_coefficients"].values[::-1].transpose(1, 2, 0)},
     )
+
+
+def rolling(series, rows, window):
+    """A straight line in every full trailing window."""
+    import polars as pl
+    import polars_ols  # noqa: F401
+
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(series, rows))
+    y = 0.5 * x + rng.normal(size=x.shape)
+    table = pl.DataFrame({"key": np.arange(series).repeat(rows), "x": x.ravel(), "y": y.ravel()})
+
+    def by_running_sums():
+        """One large value would spoil every later window."""
+
+        def means(values):
+            totals = values.cumsum(1)
+            totals[:, window:] -= totals[:, :-window].copy()
+            return totals[:, window - 1 :] / window
+
+        of_x, of_y = means(x), means(y)
+        slopes = (means(x * y) - of_x * of_y) / (means(x * x) - of_x**2)
+        return np.stack([of_y - slopes * of_x, slopes], -1)
+
+    def by_plugin():
+        options = {"window_size": window, "min_periods": window, "add_intercept": True, "mode": "coefficients"}
+        fits = table.select(pl.col("y").least_squares.rolling_ols("x", **options).over("key")).to_series()
+        return fits.struct.unnest().to_numpy().reshape(series, rows, 2)[:, window - 1 :, ::-1]
+
+    return Workload(
+        lambda: mf.rolling(x, y, window=window).coef[:, window - 1 :],
+        {"NumPy running sums": by_running_sums},
+        {"polars-ols": by_plugin},
+    )

@@ -20,14 +20,17 @@ from manyfit.solvers.quantile import Quantile
 from manyfit.solvers.sandwich import NeweyWest
 from manyfit.status import FitWarning, Status
 from manyfit.textbook import design_matrix, gradient, normal_equations
+from manyfit.workflows.accumulator import Accumulator
 from manyfit.workflows.comparison import Comparison, compare
 from manyfit.workflows.curves import TransformedFit, exponential, power_law
 from manyfit.workflows.evaluation import Scores, evaluate
 from manyfit.workflows.folds import Forward, KFold
+from manyfit.workflows.rolling import rolling
 from manyfit.workflows.selection import Selection, select
 
 __version__ = "0.1.0"
 __all__ = [
+    "Accumulator",
     "Basis",
     "Comparison",
     "Fit",
@@ -67,6 +70,7 @@ __all__ = [
     "poly",
     "power_law",
     "rbf",
+    "rolling",
     "select",
     "sin",
     "spline",

@@ -13,7 +13,7 @@ from manyfit.arithmetic.readings import Reading
 from manyfit.bases.basis import Basis
 from manyfit.bases.design import Design, Plan
 from manyfit.batching import shapes
-from manyfit.batching.backend import Backend, choose_for
+from manyfit.batching.backend import Backend, choose_for, host_for
 from manyfit.batching.conversion import Values, as_values
 from manyfit.batching.groups import Groups
 from manyfit.batching.host import Host
@@ -90,8 +90,12 @@ class Call:
         *,
         is_matrix: bool = False,
         per_row: bool = False,
+        on_host: bool = False,
     ) -> Call:
-        """`per_row` asks for a fit for each row, as moving windows do."""
+        """`per_row` asks for a fit for each row, as moving windows do.
+
+        `on_host` asks for JAX arrays to be read as NumPy's unless they are traced, as windows and groups are.
+        """
         given = with_defaults(options)
         shapes.require_equal_indexes(x, y, given["weights"], given["by"])
         y, weights = as_values(y, "y"), None if given["weights"] is None else as_values(given["weights"], "weights")
@@ -111,9 +115,14 @@ class Call:
             raise ValueError(f"with by=, x and weights must be single columns; they make a batch of {aligned.batch}")
         batch = (*aligned.batch, aligned.rows) if per_row else aligned.batch if groups is None else (len(groups),)
 
-        penalties = [None if given[n] is None else shapes.per_fit(given[n], n, batch) for n in ("ridge", "lasso")]
+        penalties = [
+            None if given[n] is None else shapes.per_fit(given[n], n, batch, axis if per_row else None)
+            for n in ("ridge", "lasso")
+        ]
         arrays = [*(values.array for values in aligned.all), *penalties]
         backend, prepared = choose_for(plan, arrays, given["dtype"], given["device"])
+        if (on_host or per_row or groups is not None) and not isinstance(backend, Host):
+            backend = host_for([*arrays, *jax.tree.leaves(prepared.transforms)], backend.dtype) or backend
         if given["progress"] and not isinstance(backend, Host):
             raise ValueError("progress= is for NumPy input; traced and device arrays are fitted in one step")
         ridge, lasso = (None if penalty is None else backend.operand(penalty, batch, 0) for penalty in penalties)
@@ -149,10 +158,11 @@ class Call:
         units = [reading.unit for reading in rows.predictors] * (len(self.plan.inputs) if self.model.is_matrix else 1)
         return self.prepared.bind(units, rows.y.unit, self.intercept)
 
-    def result(self, design: Design, solution: Solution) -> Fit:
+    def result(self, design: Design, solution: Solution, *, shaped: bool = False) -> Fit:
+        """`solution` has its fits along the first axis, unless it is `shaped` like the batch."""
         numbers = jax.tree.map(lambda number: self.backend.constant(number)[None], self.plan.transforms)
-        solution, transforms = self.backend.deliver((solution, numbers), self.batch)
-        return Fit(solution, Design(transforms, design.steps, design.layout), self.model)
+        solution = self.backend.deliver(solution, self.batch, len(self.batch) if shaped else 1)
+        return Fit(solution, Design(self.backend.deliver(numbers, self.batch), design.steps, design.layout), self.model)
 
     def _read(self, read: Callable[[Values], Reading]) -> Rows:
         predictors, y, weights = self.aligned[:3]

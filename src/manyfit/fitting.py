@@ -76,7 +76,7 @@ def fit_quietly(x: Any, y: Any, basis: Basis | Plan | None, /, *, is_matrix: boo
     """`fit` with no warning, for workflows that give their own."""
     library, keys = next(filter(None, map(columns.library_of, (y, x, options.get("by")))), None), None
     if columns.is_frame(y):
-        keys, options = _one_series_per_column(x, y, options)
+        keys, options = one_series_per_column(x, y, options)
     call = Call.of(x, y, basis, options, is_matrix=is_matrix)
     with progress.shown(options.get("progress", False)):
         result = solve(call) if call.groups is None else solve_groups(call, call.groups)
@@ -103,7 +103,7 @@ def solve_groups(call: Call, groups: Groups) -> Fit:
     return call.result(design, ragged.solve_in_trace(design, rows, groups.members(np.arange(len(groups))), call.method))
 
 
-def _one_series_per_column(x: Any, y: Any, options: dict[str, Any]) -> tuple[Keys, dict[str, Any]]:
+def one_series_per_column(x: Any, y: Any, options: dict[str, Any]) -> tuple[Keys, dict[str, Any]]:
     names = columns.names_in(y)
     if options.get("by") is not None or options.get("axis", 0) != 0:
         raise ValueError("a dataframe y has one series in each column, so it takes no by= or axis=; see mf.fit_table")

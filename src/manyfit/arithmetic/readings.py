@@ -22,6 +22,7 @@ class Unit:
     wide: bool = False  # The values carry more digits than `dtype`.
     tick: Fraction | None = None  # Days per stored value, for dates and durations.
     dated: bool = False
+    is_whole: bool = False  # They are wide integers, so an origin must be a whole number too.
 
     @property
     def scale(self) -> float:
@@ -73,7 +74,7 @@ class Reading:
 
     def representable(self, origin: Any) -> Any:
         """The nearest number to `origin` that `minus` can subtract exactly."""
-        if self.values.dtype.kind != "i" or not self.unit.wide:
+        if not self.unit.is_whole:
             return origin
         limit = np.nextafter(self.unit.dtype.type(np.iinfo(self.values.dtype).max), 0)
         return origin.round().clip(-limit, limit)

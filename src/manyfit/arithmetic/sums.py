@@ -121,6 +121,10 @@ def unfolded(triangle: Array) -> Array:
     return stored(_take(triangle, np.maximum(place, place.T)))
 
 
+def triangle_of(matrix: Array) -> Array:
+    return jnp.concatenate([matrix[k, k:] for k in range(len(matrix))])
+
+
 def projections(columns: Array, series: Array, summing: Summing) -> tuple[Array, Array]:
     """Each of `series` (fits, rows) against `columns` (k, rows) and itself: (k, fits), (fits,)."""
     if len(columns) <= 2 * summing.narrow:

@@ -76,6 +76,15 @@ class Twofold:
         return exact_sum(first, (self - other * first).high / other.high)
 
 
+def is_twofold(value: Any) -> bool:
+    return isinstance(value, Twofold)
+
+
+def plus(first: Any, second: Any) -> Any:
+    """The sum of two trees of arrays and of pairs."""
+    return jax.tree.map(lambda a, b: a + b, first, second, is_leaf=is_twofold)
+
+
 def join(parts: list[Twofold], axis: int) -> Twofold:
     return jax.tree.map(lambda *arrays: jnp.concatenate(arrays, axis), *parts)
 

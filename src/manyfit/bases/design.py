@@ -112,6 +112,12 @@ def plan(basis: Basis | None, predictors: Sequence[str], levels_of: Callable[[st
     return Plan(tuple(inputs), columns, tuple(scope.transforms), tuple(scope.steps))
 
 
+def names_in(basis: Basis | None) -> list[str]:
+    """The predictors that it names, or else the default one."""
+    parts = jax.tree.leaves(basis, is_leaf=lambda part: hasattr(part, "on"))
+    return list(dict.fromkeys(part.on for part in parts if getattr(part, "on", None))) or ["x"]
+
+
 @dataclass
 class _Scope:
     predictors: tuple[str, ...]

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit.arithmetic.times import TIME_TYPES, as_numpy_time, in_days
-from manyfit.arithmetic.twofold import Twofold
+from manyfit.arithmetic.twofold import Twofold, is_twofold
 from manyfit.bases.basis import Basis, Column, Scope, require_within_limit
 
 
@@ -148,10 +148,6 @@ def shown(value: Any, placeholder: str) -> str:
     """A number as it stands in a column's name."""
     known = plain(value)
     return placeholder if known is None else f"{known:.15g}"
-
-
-def is_twofold(value: Any) -> bool:
-    return isinstance(value, Twofold)
 
 
 def _in_precision(value: Any, dtype: np.dtype) -> Twofold:

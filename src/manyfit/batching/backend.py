@@ -39,6 +39,14 @@ def choose(arrays: Sequence[Any], dtype: Any = None, device: Any = None) -> Back
     return Traced(dtype)
 
 
+def host_for(arrays: Sequence[Any], dtype: np.dtype) -> Host | None:
+    """One that computes where the first of these JAX arrays is, unless any is traced."""
+    if any(isinstance(array, jax.core.Tracer) for array in arrays):
+        return None
+    first = next(array for array in arrays if isinstance(array, jax.Array))
+    return Host(min(first.devices(), key=lambda device: device.id), dtype, gives_jax=True)
+
+
 def choose_like(result: Any, arrays: Sequence[Any] = ()) -> Backend:
     """For work on an earlier result. With NumPy arrays alone, it is in the precision of that."""
     is_numpy = not any(isinstance(array, jax.Array) for array in (result, *arrays))

@@ -32,7 +32,7 @@ def cpu_sizes(tasks: Sequence[Task]) -> tuple[list[int], int]:
 def device_sizes(tasks: Sequence[Task], fits: int) -> tuple[list[int], int]:
     """An accelerator takes a whole chunk as one block. Small batches round up to a power of four."""
     room = power_of_two(DEVICE_BYTES // max(task.fit_bytes * min(task.slowness, 16) for task in tasks))
-    capacity = min(room, 4 ** -(-max(fits - 1, 0).bit_length() // 2))
+    capacity = min(room, max(FEWEST_LANES if tasks[0].lanes else 1, 4 ** -(-max(fits - 1, 0).bit_length() // 2)))
     return [capacity] * len(tasks), capacity
 
 

@@ -55,14 +55,14 @@ class Host:
         """A basis's number, as a result holds it."""
         return np.asarray(number, np.float64)
 
-    def deliver(self, results: Any, batch: tuple[int, ...]) -> Any:
-        """Give results of (fits, ...), or of (1, ...) if all fits share them, the shape of the batch."""
+    def deliver(self, results: Any, batch: tuple[int, ...], front: int = 1) -> Any:
+        """Give results the shape of the batch. Their `front` axes count the fits, or are 1 if all fits share them."""
 
         fits = prod(batch)
 
         def shaped(array: np.ndarray) -> Any:
-            shape = batch + array.shape[1:]
-            array = array.reshape(shape) if len(array) == fits else np.broadcast_to(array[0], shape)
+            shape = batch + array.shape[front:]
+            array = array.reshape(shape) if prod(array.shape[:front]) == fits else np.broadcast_to(array[0], shape)
             return jax.device_put(array, self.device) if self.gives_jax else array
 
         if not self.gives_jax:
@@ -174,8 +174,10 @@ def _windows(
     counts[0] = blocks = -(-padded // stage.block)
     for k, leaf in enumerate(leaves):
         if isinstance(leaf, Operand):
-            lent = leaf.borrow(chunk.start, blocks * stage.block, capacity)
-            windows[k], counts[1 + k] = lent or (leaf.copy(chunk, capacity, padded, (turn, k)), 0)
+            step = leaf.form.step
+            lent = leaf.borrow(chunk.start // step, blocks * stage.block // step, capacity)
+            part = slice(chunk.start // step, chunk.stop // step)
+            windows[k], counts[1 + k] = lent or (leaf.copy(part, capacity, padded // step, (turn, k)), 0)
     return counts, windows
 
 

@@ -70,6 +70,19 @@ def plan_for(
     return plan, predictors
 
 
+def fixed_plan(basis: Basis | None, names: Sequence[str] | None, user: str) -> Plan:
+    """For a `user` that never sees all the rows at once. With no `names`, any predictor will do."""
+
+    def refuse(_: str) -> Any:
+        raise ValueError(
+            f"{user} cannot learn from the data, so the basis must be given all that it would learn, as in "
+            "spline(knots=[2, 5], bounds=(0, 9)), chebyshev(3, bounds=(0, 9)) or categorical(['a', 'b'])"
+        )
+
+    plan = designs.plan(basis, designs.names_in(basis) if names is None else names, refuse)
+    return refuse("") if plan.learns else plan
+
+
 def require_seen(x: Predictors, inputs: Sequence[Input], aligned: Aligned) -> None:
     """Refuse a value that is none of its levels, unless its row is missing anyway."""
     for wanted, values in zip(inputs, aligned.predictors, strict=False):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
+import jax
 import numpy as np
 
 from manyfit.arithmetic.readings import Reading, Unit
@@ -11,8 +12,9 @@ from manyfit.arithmetic.stacked import fits_last, stored
 from manyfit.arithmetic.sums import Summing
 from manyfit.bases.design import Design
 from manyfit.bases.layout import Layout
-from manyfit.batching import peek, reviews, tall
+from manyfit.batching import peek, ragged, reviews, tall
 from manyfit.batching.host import Host
+from manyfit.batching.members import Members
 from manyfit.batching.operands import Operand, for_each_fit, rows_in
 from manyfit.batching.task import Task
 from manyfit.moments.rows import Rows, transform_shared
@@ -48,6 +50,13 @@ def solve_summaries(host: Host, layout: Layout, summaries: Summary, method: Meth
     fits, task = len(summaries.nobs), solving(host, layout, method)
     arguments = (layout, for_each_fit(summaries, fits), method.on_summary)
     return host.run([task._replace(kernel=_solve_stored, arguments=arguments)], fits)
+
+
+def summing_for(host: Host, design: Design, rows: Rows) -> Summing:
+    """Only our own plain arithmetic may be reordered: not transforms, and not pairs of floats."""
+    raw_times = any(atom.unit.scale != 1 for atom in design.layout.atoms) and not all(design.layout.shiftable)
+    transforms = bool(design.transforms) and rows.outputs is None
+    return host.summing(may_reorder=not (transforms or raw_times or any(map(_is_paired, (*rows.predictors, rows.y)))))
 
 
 def _solve_stored(layout: Layout, summaries: Summary, method: Method) -> Solution:
@@ -100,7 +109,7 @@ class _Batch:
         rows = self.rows
         if self.design.transforms and not any(isinstance(reading.values, Operand) for reading in rows.predictors):
             rows = replace(rows, outputs=self.host.once(transform_shared, self.design, rows.predictors))
-        summing = self._summing(rows)
+        summing = summing_for(self.host, self.design, rows)
         design = self.design if rows.outputs is None else replace(self.design, transforms=(), steps=())
         widened = self.fit_bytes if self.design.layout.size >= summing.narrow else self._own_bytes()
         summary = Task(reduction, (design, rows, summing), widened, fits_last=True, reorders=summing is Summing.LANES)
@@ -144,19 +153,15 @@ class _Batch:
         return projected(careful) if careful.factored.doubt[0] == Doubt.NONE else None
 
     def _tall(self) -> Solution:
+        host, design = self.host, self.design
         summaries = tall.summarise_all(
-            self.host, self.design, self.rows, self._summing(self.rows), self.fits, self.length
+            host, design, self.rows, summing_for(host, design, self.rows), self.fits, self.length
         )
-        return solve_summaries(self.host, self.design.layout, summaries, self.method)
-
-    def _summing(self, rows: Rows) -> Summing:
-        """Only our own plain arithmetic may be reordered: not transforms, and not pairs of floats."""
-        readings = [*rows.predictors, rows.y]
-        raw_times = any(atom.unit.scale != 1 for atom in self.design.layout.atoms) and not all(
-            self.design.layout.shiftable
-        )
-        transforms = bool(self.design.transforms) and rows.outputs is None
-        return self.host.summing(may_reorder=not (transforms or raw_times or any(map(_is_paired, readings))))
+        solution = solve_summaries(host, design.layout, summaries, self.method)
+        # A second pass is quicker than exact sums, but holds all of a fit's rows at once.
+        is_chosen = solution.estimate.doubt > (Doubt.COEFFICIENTS if self.fit_bytes < tall.HELD_BYTES else Doubt.NONE)
+        rows, members = jax.tree.map(Operand.rows_as_fits, self.rows), Members.in_turn(self.fits, self.length)
+        return ragged.settle_exactly(host, design, rows, members.__getitem__, solution, self.method, is_chosen)
 
     def _own_bytes(self) -> int:
         """What a narrow fit reads that no other does. Its columns are never stored."""

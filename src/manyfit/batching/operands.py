@@ -4,6 +4,7 @@ JAX borrows a NumPy buffer only if it starts on a 64-byte boundary. So a program
 of fixed length that starts on one, and the offset in it of its first fit.
 """
 
+import copy
 import threading
 from collections.abc import Callable
 from math import prod
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from manyfit.arithmetic.readings import Reading, off_zero
 from manyfit.batching.conversion import Values
@@ -25,8 +27,10 @@ class Form(NamedTuple):
     core: tuple[int, ...]  # The shape for one fit.
     dtype: np.dtype
     place: int  # How many of those axes come before the fits in the window, as they do in the user's array.
+    step: int = 1  # The fits that share each of its entries.
 
     def shape(self, capacity: int) -> tuple[int, ...]:
+        capacity //= self.step
         # Rows of fits that lay a power of two apart would compete for one set of the cache.
         room = capacity + 8 if self.place and capacity >= 64 else capacity
         return (*self.core[: self.place], room, *self.core[self.place :])
@@ -106,7 +110,54 @@ class Operand:
         return self.array if self.lends else self.take(np.zeros(1, int))
 
     def selected(self, fits: np.ndarray) -> "Operand":
-        return Gathered(self, fits.__getitem__)
+        return self.gathered(fits.__getitem__)
+
+    def gathered(self, index_of: Callable[[Any], np.ndarray], shape: tuple[int, ...] = ()) -> "Operand":
+        """Each fit is one of these, or an array of them of that shape. `index_of` takes a slice or a list of fits."""
+
+        def read(fits: Any, target: np.ndarray) -> int:
+            index = index_of(fits)
+            self._read(index.ravel(), target[: len(index)].reshape(index.size, *self.form.core))
+            return len(index)
+
+        return _Made(read, shape + self.form.core, self.dtype)
+
+    def runs(self, firsts: np.ndarray, length: int) -> "Operand":
+        """Each fit is that many of these in a row. Those beyond either end repeat the nearest."""
+        *front, count = batch = self.array.shape[: self.array.ndim - len(self.form.core)]
+        slowly = self.gathered(
+            lambda fits: (firsts[fits, None] + np.arange(length)).clip(0, prod(batch) - 1), (length,)
+        )
+        if count < length:
+            return (
+                slowly
+                if prod(batch)
+                else Computed(lambda fits: np.zeros_like(firsts[fits, None, None]), slowly.form.core, self.dtype)
+            )
+        sliding = self._reshaped(
+            lambda array: sliding_window_view(array, length, len(front)).swapaxes(-1, -2), len(batch)
+        )
+
+        def read(fits: Any, target: np.ndarray) -> int:
+            series, place = np.divmod(firsts[fits], count)
+            (astride,) = np.nonzero((place > count - length) | (series < 0) | (series >= prod(front)))
+            place += series * (count - length + 1)
+            place[astride] = 0
+            sliding._read(place, target)
+            if len(astride):
+                target[astride] = slowly.take(np.r_[fits][astride])
+            return len(place)
+
+        return _Made(read, slowly.form.core, self.dtype)
+
+    def rows_as_fits(self) -> "Operand":
+        return self._reshaped(lambda array: array, self.array.ndim - len(self.form.core) + 1)
+
+    def for_every(self, step: int) -> "Operand":
+        """Each of its entries serves that many fits."""
+        result = copy.copy(self)
+        result.form = self.form._replace(step=step)
+        return result
 
     def segments(self, fit: int, start: int, count: int, length: int) -> "Operand":
         """Runs of the rows of one fit, as if each were a fit."""
@@ -115,8 +166,11 @@ class Operand:
             rows = array[np.unravel_index(fit, array.shape[: array.ndim - len(self.form.core)])]
             return rows[start : start + count * length].reshape(count, length, *rows.shape[1:])
 
-        array = cut(self.array) if self.mask is None else np.ma.array(cut(self.array), mask=cut(self.mask))
-        return Operand(array, (count,), len(self.form.core), self.form.dtype, self.source)
+        return self._reshaped(cut, 1)
+
+    def _reshaped(self, view: Callable[[np.ndarray], np.ndarray], batch_axes: int) -> "Operand":
+        array = view(self.array) if self.mask is None else np.ma.array(view(self.array), mask=view(self.mask))
+        return Operand(array, array.shape[:batch_axes], array.ndim - batch_axes, self.dtype, self.source)
 
     def _read(self, fits: slice | np.ndarray, target: np.ndarray) -> int:
         """Write `fits` to the start of `target`, in its type, and count them."""
@@ -139,20 +193,28 @@ class Operand:
         return array.take(fits, 0) if is_whole and not isinstance(fits, slice) else array[fits]
 
 
-class Gathered(Operand):
-    """Each fit is one of another operand's, or an array of them with the given `shape`."""
+class _Made(Operand):
+    """Its fits are written when they are asked for, by the thread that needs them."""
 
     lends = False
 
-    def __init__(self, operand: Operand, index_of: Callable[[Any], np.ndarray], shape: tuple[int, ...] = ()) -> None:
-        """`index_of` takes a slice or a list of fits."""
-        self.operand, self.index_of = operand, index_of
-        self.form = Form(shape + operand.form.core, operand.form.dtype, 0)
+    def __init__(self, read: Callable[[Any, np.ndarray], int], core: tuple[int, ...], dtype: np.dtype) -> None:
+        self.read, self.form = read, Form(core, dtype, 0)
 
     def _read(self, fits: slice | np.ndarray, target: np.ndarray) -> int:
-        index = self.index_of(fits)
-        self.operand._read(index.ravel(), target[: len(index)].reshape(index.size, *self.operand.form.core))
-        return len(index)
+        return self.read(fits, target)
+
+
+class Computed(_Made):
+    def __init__(self, function: Callable[[Any], np.ndarray], core: tuple[int, ...], dtype: np.dtype) -> None:
+        """`function` takes a slice or a list of fits."""
+
+        def read(fits: Any, target: np.ndarray) -> int:
+            values = function(fits)
+            target[: len(values)] = values
+            return len(values)
+
+        super().__init__(read, core, dtype)
 
 
 def for_each_fit(arrays: Any, fits: int, *, share: bool = True) -> Any:
@@ -160,7 +222,7 @@ def for_each_fit(arrays: Any, fits: int, *, share: bool = True) -> Any:
 
     def operand(array: Any) -> Any:
         if isinstance(array, Operand):
-            return array if share or not array.form.place else Gathered(array, np.arange(fits).__getitem__)
+            return array if share or not array.form.place else array.selected(np.arange(fits))
         if len(array) < fits and share:
             return array
         result = Operand(array, (fits,), array.ndim - 1)

@@ -109,8 +109,9 @@ def _lower(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> t
         if leaf.place:
             shape = leaf.shape(capacity)
             return jnp.moveaxis(_slice(array[: prod(shape)].reshape(shape), first, block, leaf.place), leaf.place, 0)
-        size = prod(leaf.core)
-        return _slice(array, offset + first * size, block * size, 0).reshape(block, *leaf.core)
+        size, count = prod(leaf.core), block // leaf.step
+        start = first if leaf.step == 1 else lax.div(first, np.int32(leaf.step))
+        return _slice(array, offset + start * size, count * size, 0).reshape(count, *leaf.core)
 
     @jax.jit
     def one_block(first: Array, counts: Array, inputs: list[Array], previous: Any) -> Any:

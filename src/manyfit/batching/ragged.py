@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from manyfit.arithmetic.readings import Unit
+from manyfit.arithmetic.twofold import plus
 from manyfit.bases.design import Design
 from manyfit.bases.layout import Layout
 from manyfit.batching import in_trace, reviews
@@ -17,11 +19,12 @@ from manyfit.batching.task import Task
 from manyfit.moments import exact_summary
 from manyfit.moments.exact_summary import ExactSummary, Sums
 from manyfit.moments.rows import Rows
+from manyfit.moments.summary import Census, count
 from manyfit.solvers import elimination
 from manyfit.solvers.method import Method
 from manyfit.solvers.solution import Doubt, Solution
 
-SEGMENT = 64
+SEGMENT, LONG_SEGMENT = 64, 256
 PART_BYTES = 2**25  # Of the sums of all segments that are held at once.
 
 
@@ -37,21 +40,33 @@ def settle(
 
     `rows` has each row as a fit. `members_of` finds the rows of the listed fits.
     """
-    fits = len(solution.estimate.status)
-    (doubtful,) = np.nonzero(solution.estimate.doubt > Doubt.NONE)
-    if len(doubtful) and method.suits_exact_sums:
-        origin, level = reviews.taken((solution.geometry.origin, solution.estimate.level), doubtful)
-        summary = summarise_exactly(host, design, rows, members_of(doubtful), origin, level)
-        exact = solve_exactly(host, design.layout, summary, reviews.selected(method.ridge, doubtful, fits))
-        solution = reviews.patched(solution, doubtful, exact, fits)
+    solution = settle_exactly(host, design, rows, members_of, solution, method, solution.estimate.doubt > Doubt.NONE)
 
     def rows_of(chosen: np.ndarray) -> Iterator[tuple[np.ndarray, Rows]]:
         members = members_of(chosen)
         return ((chosen[part], members[part].padded(rows, length)) for part, length in members.by_length())
 
-    for review in method.reviews(fits):
+    for review in method.reviews(len(solution.estimate.status)):
         solution = reviews.apply(host, design, rows_of, solution, review)
     return solution
+
+
+def settle_exactly(
+    host: Host,
+    design: Design,
+    rows: Rows,
+    members_of: Callable[[np.ndarray], Members],
+    solution: Solution,
+    method: Method,
+    is_chosen: np.ndarray,
+) -> Solution:
+    if not (method.suits_exact_sums and is_chosen.any()):
+        return solution
+    (chosen,), fits = np.nonzero(is_chosen), len(is_chosen)
+    origin, level = reviews.taken((solution.geometry.origin, solution.estimate.level), chosen)
+    summary = summarise_exactly(host, design, rows, members_of(chosen), origin, level)
+    exact = solve_exactly(host, design.layout, summary, reviews.selected(method.ridge, chosen, fits))
+    return reviews.patched(solution, chosen, exact, fits)
 
 
 def prepare_to_settle(host: Host, design: Design, rows: Rows, method: Method) -> None:
@@ -62,32 +77,52 @@ def prepare_to_settle(host: Host, design: Design, rows: Rows, method: Method) ->
         solve_exactly(host, design.layout, summary, method.ridge)
 
 
+def origins_of(host: Host, design: Design, rows: Rows, members: Members) -> tuple[np.ndarray, np.ndarray]:
+    """The means of each fit's atoms and of its y, in stored values."""
+    summing, width = host.summing(), design.layout.size + 1
+
+    def census_of(segments: Members, length: int, _: np.ndarray) -> Census:
+        task = Task(count, (design, segments.padded(rows, length), summing), host.dtype.itemsize * width * length, True)
+        return host.run([task], len(segments))._replace(peak=None)
+
+    census = _over_segments(members, census_of, 8 * width)
+    means = _means(census, [atom.unit for atom in design.layout.atoms] + [design.layout.response])
+    return means[:, :-1], means[:, -1]
+
+
+def _means(census: Census, units: list[Unit]) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        means = np.nan_to_num(census.totals / census.weight[:, None], False, 0, 0, 0)
+    return np.where([unit.is_whole for unit in units], means.round(), means)
+
+
 def summarise_exactly(
     host: Host, design: Design, rows: Rows, members: Members, origin: np.ndarray, level: np.ndarray
 ) -> ExactSummary:
     width, itemsize = design.layout.size + 1, host.dtype.itemsize
-    room = max(1, PART_BYTES // (2 * itemsize * (width + 2) ** 2))
 
-    def sums_of(fits: np.ndarray, members: Members) -> Sums:
-        segments, owner = members.segments(SEGMENT)
-        about = for_each_fit((origin[fits[owner]], level[fits[owner]]), len(owner))
+    def sums_of(segments: Members, length: int, fits: np.ndarray) -> Sums:
+        about = for_each_fit((origin[fits], level[fits]), len(fits))
         task = Task(
-            exact_summary.sum_rows, (design, segments.padded(rows, SEGMENT), *about), 4 * itemsize * width * SEGMENT
+            exact_summary.sum_rows, (design, segments.padded(rows, length), *about), 4 * itemsize * width * length
         )
-        return _add_up(host.run([task], len(owner)), owner)
+        return host.run([task], len(fits))
 
-    pieces, owner = members.segments(SEGMENT * room)
-    load = (pieces.sizes // SEGMENT + 1).cumsum() // room
-    parts = np.split(np.arange(len(owner)), np.flatnonzero(np.diff(load)) + 1)
-    sums = jax.tree.map(lambda *arrays: np.concatenate(arrays), *(sums_of(owner[part], pieces[part]) for part in parts))
-    return ExactSummary(_add_up(sums, owner), origin, level)
+    return ExactSummary(_over_segments(members, sums_of, 2 * itemsize * (width + 2) ** 2), origin, level)
+
+
+def merge_exactly(
+    host: Host, layout: Layout, summary: ExactSummary, other_layout: Layout, other: ExactSummary
+) -> ExactSummary:
+    """The result has the units of the first."""
+    fits = len(summary.level)
+    arguments = (layout, for_each_fit(summary, fits), other_layout, for_each_fit(other, fits))
+    return host.run([_on_matrices(host, layout, exact_summary.merge, arguments)], fits)
 
 
 def solve_exactly(host: Host, layout: Layout, summary: ExactSummary, ridge: Any) -> Solution:
     fits = len(summary.level)
-    arguments = (layout, for_each_fit(summary, fits), ridge)
-    fit_bytes = 12 * host.dtype.itemsize * (layout.size + 1) ** 2
-    return host.run([Task(elimination.solve, arguments, fit_bytes, True, lanes=64 if layout.size <= 16 else 1)], fits)
+    return host.run([_on_matrices(host, layout, elimination.solve, (layout, for_each_fit(summary, fits), ridge))], fits)
 
 
 def solve_in_trace(design: Design, rows: Rows, members: Members, method: Method) -> Solution:
@@ -102,7 +137,29 @@ def solve_in_trace(design: Design, rows: Rows, members: Members, method: Method)
     return jax.tree.map(lambda *arrays: jnp.concatenate(arrays)[order], *(solved(*part) for part in parts))
 
 
-def _add_up(sums: Sums, owner: np.ndarray) -> Sums:
+def _on_matrices(host: Host, layout: Layout, kernel: Callable[..., Any], arguments: tuple[Any, ...]) -> Task:
+    fit_bytes = 12 * host.dtype.itemsize * (layout.size + 1) ** 2
+    return Task(kernel, arguments, fit_bytes, True, lanes=64 if layout.size <= 16 else 1)
+
+
+def _over_segments(members: Members, sums_of: Callable[[Members, int, np.ndarray], Any], sum_bytes: int) -> Any:
+    """Each fit's total of `sums_of(segments, their padded length, their fits)`, a part of them at a time."""
+    length, room = (
+        LONG_SEGMENT if members.sizes.sum() > 2**12 * len(members) else SEGMENT,
+        max(1, PART_BYTES // sum_bytes),
+    )
+    pieces, owner = members.segments(length * room)
+    load = (pieces.sizes // length + 1).cumsum() // room
+
+    def total_of(part: np.ndarray) -> Any:
+        segments, piece = pieces[part].segments(length)
+        return _add_up(sums_of(segments, length, owner[part][piece]), piece)
+
+    totals = map(total_of, np.split(np.arange(len(owner)), np.flatnonzero(np.diff(load)) + 1))
+    return _add_up(jax.tree.map(lambda *arrays: np.concatenate(arrays), *totals), owner)
+
+
+def _add_up(sums: Any, owner: np.ndarray) -> Any:
     """One total for each owner, added pairwise. An owner's parts lie together."""
     if not (is_further := np.diff(owner, prepend=-1) == 0).any():
         return sums
@@ -111,6 +168,6 @@ def _add_up(sums: Sums, owner: np.ndarray) -> Sums:
     step = 1
     while len(later := np.flatnonzero(place % (2 * step) == step)):
         with np.errstate(all="ignore"):
-            total = reviews.picked(sums, later - step).plus(reviews.picked(sums, later))
+            total = plus(reviews.picked(sums, later - step), reviews.picked(sums, later))
         sums, step = reviews.patched(sums, later - step, total, len(owner)), 2 * step
     return reviews.picked(sums, firsts)

@@ -8,6 +8,8 @@ import numpy as np
 from manyfit.batching.conversion import Values
 from manyfit.batching.floats import as_floats
 
+MOST_ROWS = 2**31 - 1
+
 
 class Aligned(NamedTuple):
     """Arguments as (..., rows, k), where k is 1 but for a design matrix. Their front axes broadcast to `batch`."""
@@ -65,6 +67,7 @@ def align(
     for (values, is_matrix), lined_up in zip(given, moved, strict=True):
         if lined_up.array.shape[-2] != rows:
             raise ValueError(_unequal_rows(values, lined_up.array.shape[-2], leader, rows, is_matrix))
+    require_countable(rows)
     fronts = {values.array.shape[:-2] for values in moved} | {batch}
     try:
         whole = np.broadcast_shapes(*fronts) if len(fronts - {()}) > 1 else max(fronts)
@@ -76,15 +79,25 @@ def align(
     return Aligned(tuple(moved[: len(predictors)]), y and next(others), weights and next(others), whole, rows, axis)
 
 
-def per_fit(given: Any, name: str, batch: tuple[int, ...]) -> Any:
-    """An option that is a number of at least zero, or one for each fit. A bad one among many flags its own fit."""
+def per_fit(given: Any, name: str, batch: tuple[int, ...], axis: int | None = None) -> Any:
+    """An option that is a number of at least zero, or one for each fit. A bad one among many flags its own fit.
+
+    `axis` is where the caller keeps the last axis of the batch.
+    """
     array = as_floats(given, name)
+    if axis is not None and 0 < array.ndim <= len(batch):
+        array = np.moveaxis(np.array(array, ndmin=len(batch)), axis, -1)
     sizes = zip(array.shape[::-1], batch[::-1], strict=False)
     if array.ndim > len(batch) or any(size not in (1, wanted) for size, wanted in sizes):
         raise ValueError(f"{name} must be a number or one for each fit, of shape {batch}; it has shape {array.shape}")
     if not array.ndim and isinstance(array, np.ndarray) and not 0 <= array < np.inf:
         raise ValueError(f"{name} must be finite and at least 0, got {given}")
     return array
+
+
+def require_countable(rows: int) -> None:
+    if rows > MOST_ROWS:
+        raise ValueError(f"a fit would have {rows:,} rows; the limit is {MOST_ROWS:,}")
 
 
 def with_a_row(values: Values, filler: float = np.nan) -> Values:

@@ -30,7 +30,7 @@ def storage_for(values: Values, dtype: np.dtype, has_64_bits: bool) -> tuple[np.
     else:
         as_is = given.kind == "i" and fits_device and (values.tick is not None or not masked)
         stored, wide = given.newbyteorder("=") if as_is else pair, True
-    return stored, Unit(dtype, wide, values.tick, values.dated)
+    return stored, Unit(dtype, wide, values.tick, values.dated, wide and stored.kind == "i")
 
 
 def _is_small(array: Any, dtype: np.dtype) -> bool:

@@ -8,12 +8,14 @@ import numpy as np
 
 from manyfit.arithmetic.sums import Summing
 from manyfit.bases.design import Design
+from manyfit.batching import progress
 from manyfit.batching.host import Host
 from manyfit.batching.task import Task
 from manyfit.moments.rows import Rows
 from manyfit.moments.summary import Summary, count, summarise
 
 TALL_BYTES = 2**23
+HELD_BYTES = 2**27
 SEGMENT_BYTES = 2**17
 
 
@@ -31,6 +33,9 @@ def summarise_all(host: Host, design: Design, rows: Rows, summing: Summing, fits
     runs = max(1, SEGMENT_BYTES // bytes_of(design, Summing.LANES.run))
     size = min(runs * Summing.LANES.run, length)
     whole, rest = divmod(length, size)
+
+    for kernel in (count, summarise):
+        progress.expect(kernel, fits * (whole + (rest > 0)))
 
     def over_segments(kernel: Any, fit: int, *more: Any) -> Any:
         # The last segment reaches back over rows that are already counted, and skips them.

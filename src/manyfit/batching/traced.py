@@ -51,7 +51,8 @@ class Traced:
         """A basis's number, as a result holds it."""
         return jnp.asarray(number, self.dtype)
 
-    def deliver(self, results: Any, batch: tuple[int, ...]) -> Any:
+    def deliver(self, results: Any, batch: tuple[int, ...], front: int = 1) -> Any:
+        assert front == 1
         return jax.tree.map(
             lambda a: jnp.broadcast_to(a, (prod(batch), *a.shape[1:])).reshape(batch + a.shape[1:]), results
         )

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from manyfit import extras
-from manyfit.bases import design as designs
 from manyfit.bases.basis import Basis
 from manyfit.bases.design import Plan
 from manyfit.batching.inputs import Predictors
-from manyfit.batching.learning import plan_for
+from manyfit.batching.learning import fixed_plan, plan_for
 from manyfit.batching.response import Response
 from manyfit.calls import with_defaults
 from manyfit.fitting import fit_quietly
@@ -113,18 +112,13 @@ def _along(xr: Any, array: Any, dim: str, given: Any, name: str) -> Any:
         raise ValueError(f"{name} must vary along {dim!r}, but has the dimensions {given.dims}")
     if given.dtype == object and given.ndim == 1 and hasattr(index := given.to_index(), "calendar"):
         return given.copy(data=index.asi8.astype("datetime64[us]"))  # Days in the model's own calendar.
-    return given.drop_vars(given.coords).assign_coords({k: given[k] for k in given.xindexes if k in given.dims})
+    return given.reset_coords(drop=True)
 
 
 def _plan(xr: Any, basis: Basis | None, predictors: dict[str, Any]) -> Plan:
     """Learned from x alone, so that every block, lazy or not, has the same columns."""
-
-    def refuse(name: str) -> Any:
-        raise ValueError(f"{name} is lazy, so the basis cannot learn from it; give its levels, knots and bounds")
-
-    if lazy := [name for name, values in predictors.items() if values.chunks is not None]:
-        plan = designs.plan(basis, list(predictors), refuse)
-        return refuse(lazy[0]) if plan.learns else plan
+    if any(values.chunks is not None for values in predictors.values()):
+        return fixed_plan(basis, list(predictors), "x is lazy, and so fit_along")
     together = xr.broadcast(*predictors.values())
     return plan_for(
         basis, Predictors({k: v.values for k, v in zip(predictors, together, strict=True)}), None, None, None

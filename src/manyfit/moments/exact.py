@@ -1,5 +1,6 @@
 """The columns of one fit in twice the precision, scaled by powers of two to stay in range."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -122,8 +123,21 @@ def _origins(layout: Layout, origin: Array) -> Twofold:
 
 def _expansion(layout: Layout, origins: Twofold) -> Twofold:
     """`layout.expansion` as a whole matrix, for origins that end with the constant's."""
-    (rows, factor, index), dtype = layout.expansion, origins.high.dtype
+    identity = Twofold.of(jnp.eye(layout.size, dtype=origins.high.dtype))
+    return jax.tree.map(
+        lambda whole, part: whole.at[layout.expansion.rows].set(part), identity, _entries(layout, origins)
+    )
+
+
+def expansion_at(layout: Layout, origins: Twofold) -> Twofold:
+    """As `Layout.expansion_at`, for origins of (atoms, fits) that are numbers already."""
+    one = Twofold.of(jnp.ones((1, origins.high.shape[1]), origins.high.dtype))
+    return jax.vmap(partial(_entries, layout), -1, -1)(join([origins, one], 0))
+
+
+def _entries(layout: Layout, origins: Twofold) -> Twofold:
+    (_, factor, index), dtype = layout.expansion, origins.high.dtype
+    if layout.is_plain:
+        return join([origins[-1:], -origins[:-1]], 0)[None]
     start = Twofold(*(part.astype(dtype) for part in (factor, factor - factor.astype(dtype))))
-    entries, _ = lax.scan(lambda value, level: (value * origins[level], None), start, index)
-    identity = Twofold.of(jnp.eye(layout.size, dtype=dtype))
-    return jax.tree.map(lambda whole, part: whole.at[rows].set(part), identity, entries)
+    return lax.scan(lambda value, level: (value * origins[level], None), start, index)[0]

@@ -5,12 +5,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from manyfit.arithmetic.stacked import apply, fits_last, stored
 from manyfit.arithmetic.sums import exact_cross_products
-from manyfit.arithmetic.twofold import Twofold, exponent_of, join
+from manyfit.arithmetic.twofold import Twofold, exponent_of, join, matrix_product, plus
 from manyfit.bases.design import Design
-from manyfit.moments.exact import exact_columns, scaled
+from manyfit.bases.layout import Layout
+from manyfit.moments.exact import exact_columns, expansion_at, scaled
 from manyfit.moments.rows import Rows, screen
 
 
@@ -25,14 +28,56 @@ class Sums(NamedTuple):
     log_weight: Any  # None without weights, as is the next.
     inverse_weight: Any
 
-    def plus(self, other: "Sums") -> "Sums":
-        return Sums(*(None if a is None else a + b for a, b in zip(self, other, strict=True)))
-
 
 class ExactSummary(NamedTuple):
     sums: Sums
     origin: Any  # (atoms,), in stored values.
     level: Any
+
+
+def merge(layout: Layout, summary: ExactSummary, other_layout: Layout, other: ExactSummary) -> ExactSummary:
+    """About their common means, in the units of the first, which are days. The result has its fits last."""
+    summary, other = stored(fits_last((summary, other)))
+    if (summary.sums.log_weight is None) != (other.sums.log_weight is None):
+        summary, other = (part._replace(sums=_as_weighted(part.sums)) for part in (summary, other))
+    origins, other_origins = _in_days(layout, summary), _in_days(other_layout, other)
+    weight, other_weight = summary.sums.products.high[0, 0], other.sums.products.high[0, 0]
+    means = origins.high + (other_origins - origins).high * (other_weight / (weight + other_weight))
+    means = stored(jnp.where(abs(means) < jnp.inf, means, 0))
+    both = jax.tree.map(lambda *parts: jnp.stack(parts), (summary.sums, origins), (other.sums, other_origins))
+    moved = jax.vmap(partial(_moved, layout, means))(*both)
+    return ExactSummary(
+        plus(*(jax.tree.map(lambda array, k=k: array[k], moved) for k in range(2))), means[:-1], means[-1]
+    )
+
+
+def _as_weighted(sums: Sums) -> Sums:
+    rows = sums.nobs.astype(sums.sizes.dtype)
+    return sums._replace(log_weight=0 * rows, inverse_weight=rows) if sums.log_weight is None else sums
+
+
+def _in_days(layout: Layout, summary: ExactSummary) -> Twofold:
+    """The origins, then the level."""
+    stored_values = Twofold.of(jnp.concatenate([summary.origin, summary.level[None]]))
+    units = [*(atom.unit for atom in layout.atoms), layout.response]
+    return join([unit.scaled(stored_values[k : k + 1]) for k, unit in enumerate(units)], 0)
+
+
+def _moved(layout: Layout, new: Array, sums: Sums, old: Twofold) -> Sums:
+    """The same sums, about new origins."""
+    size, rows = layout.size, layout.expansion.rows
+    old = jax.tree.map(lambda own, any_other: jnp.where(sums.nobs > 0, own, any_other), old, Twofold.of(new))
+    moved = -old + new
+    change = expansion_at(layout, moved[:-1]) - np.eye(size, dtype=new.dtype)[rows, :, None]
+    if any(is_raw := [layout.is_raw(column) for column in ((), *layout.columns)]):
+        lowered = expansion_at(layout, Twofold.of(new[:-1])) - expansion_at(layout, old[:-1])
+        change = jax.tree.map(partial(jnp.where, np.array(is_raw)[:, None]), lowered, change)
+    of_y = moved[-1].map(lambda part: jnp.where((rows == 0)[:, None, None], -part, 0))
+    change, products = stored(join([change, of_y], 1).map(lambda part: part.swapaxes(0, 1))), sums.products
+    for _ in range(2):
+        products = (products + matrix_product(change, products[rows])).map(lambda part: part.swapaxes(0, 1))
+    sizes, errors = ((roots + apply(abs(change.high), roots[rows])) ** 2 for roots in map(jnp.sqrt, sums[1:3]))
+    return sums._replace(products=products, sizes=sizes, errors=errors)
 
 
 def sum_rows(design: Design, rows: Rows, origin: Array, level: Array) -> Sums:

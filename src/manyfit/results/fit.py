@@ -89,7 +89,7 @@ class Fit:
     @property
     def sigma(self) -> Any:
         """The residual standard deviation, √(rss / dof)."""
-        return over_root(self._solution.estimate.residual_norm, self.dof)
+        return where_it_holds(not self._model.is_decayed, over_root(self._solution.estimate.residual_norm, self.dof))
 
     @property
     def r2(self) -> Any:
@@ -292,7 +292,11 @@ class Fit:
     def _inferred(self, statistic: Any) -> Any:
         """NaN under a penalty, a constraint or another loss, where the classical theory does not hold."""
         geometry = self._solution.geometry
-        holds = self._model.is_least_squares and (geometry.ridge is None or geometry.ridge == 0)
+        holds = (
+            self._model.is_least_squares
+            and not self._model.is_decayed
+            and (geometry.ridge is None or geometry.ridge == 0)
+        )
         return where_it_holds(holds if geometry.is_sparse is None else holds & ~geometry.is_sparse, statistic)
 
     def _apply(

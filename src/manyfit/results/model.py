@@ -25,6 +25,7 @@ class Model:
     response: Response | None
     is_least_squares: bool
     is_weighted: bool
+    is_decayed: bool = False  # Its weights fall with age, and so say nothing of variances.
     per_row: bool = False  # Each row has a fit, so the observations' axis is one of the batch's.
 
     @property

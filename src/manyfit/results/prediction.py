@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from manyfit.arithmetic.twofold import is_twofold
 from manyfit.bases.design import Design
-from manyfit.bases.transform import is_twofold
 from manyfit.batching import shapes
 from manyfit.batching.backend import Backend, choose_for
 from manyfit.batching.conversion import Values, as_values

@@ -70,7 +70,8 @@ def solve(layout: Layout, summary: ExactSummary, ridge: Array | None) -> Solutio
         has_constant |= (deviation < 8 * eps * abs(expansion.high[0, 1:])).any(0)
 
     # What rounding alone leaves, and whether the digits hold.
-    magnitude, y_norm = lengths[-1] + terms[-1], sizes[-1] / layout.response.grain
+    mean = level.high + totals.high[-1] / weight
+    magnitude, y_norm = lengths[-1] + terms[-1], jnp.sqrt(centred[-1] ** 2 + weight * mean**2)
     at_zero = inner(abs(expansion.high[0]), abs(working[-1])) * lengths[0]
     added = inner(abs(working[-1]), jnp.sqrt(squares.high[:size])) + at_zero
     floor, rank_of = RESOLUTION * eps * magnitude, kept.sum(0, dtype=jnp.int32)
@@ -118,7 +119,7 @@ def solve(layout: Layout, summary: ExactSummary, ridge: Array | None) -> Solutio
         Estimate(
             coef,
             *(values if values is stored_level else jnp.where(usable, values, jnp.nan) for values in fitted),
-            level.high + totals.high[-1] / weight,
+            mean,
             status,
             code(holds | ~usable, Doubt.NONE, Doubt.DIGITS),
         ),

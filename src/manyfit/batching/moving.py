@@ -1,0 +1,137 @@
+"""Solving moving windows: tiles of them about one origin each, then reviews of those in doubt."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from manyfit.bases.design import Design
+from manyfit.bases.layout import Layout
+from manyfit.batching import cutting, on_host, ragged, reviews
+from manyfit.batching.host import Host
+from manyfit.batching.operands import Computed, Operand, for_each_fit
+from manyfit.batching.ranges import Ranges
+from manyfit.batching.task import Task
+from manyfit.batching.windows import Tiles, Windows
+from manyfit.moments import merging
+from manyfit.moments.rows import Rows
+from manyfit.moments.summary import Summary
+from manyfit.solvers import method as methods
+from manyfit.solvers.method import Method
+from manyfit.solvers.solution import Solution
+from manyfit.status import Status
+
+WIDEST_TILE = 32  # Its head and tail together then stay within the terms that may be added in sequence.
+LANES = 2048
+
+
+def solve(
+    host: Host, design: Design, rows: Rows, windows: Windows, method: Method, least: int, shape: tuple[int, ...]
+) -> Solution:
+    """`rows` has each row as a fit. The result has the `shape` of the rows; windows of under `least` are empty."""
+    if (order := windows.order) is not None:
+        rows, method = jax.tree.map(lambda leaf: _in_order(leaf, order), (rows, method))
+    solving = _solving(host, design.layout, method, least)
+    width = min(WIDEST_TILE, cutting.power_of_two(int(2 * (windows.typical_size() + 1) / 3)))
+    tiles = windows.tiles(min(width, cutting.cpu_sizes([solving])[0][0]))
+    ranges = Ranges(host, design, rows, on_host.summing_for(host, design, rows), windows.decay)
+    cores = ranges.nodes(tiles.cores)
+
+    def place_of(slots: np.ndarray) -> np.ndarray:
+        """That of a slot's window, or -1 if it has none."""
+        if tiles.slots is None:
+            series, row = np.divmod(slots, -(-shape[-1] // tiles.width) * tiles.width)
+            return np.where(row < shape[-1], series * shape[-1] + row, -1)
+        places = np.searchsorted(tiles.slots, slots)
+        return np.where(np.append(tiles.slots, -1)[places] == slots, places, -1)
+
+    slots = len(cores) * tiles.width
+    method = jax.tree.map(
+        lambda leaf: leaf.gathered(lambda fits: place_of(np.r_[fits])) if isinstance(leaf, Operand) else leaf, method
+    )
+    tile = Task(
+        merging.summarise_tiles, (design, _tile(tiles, cores, rows)), solving.fit_bytes, True, lanes=solving.lanes
+    )
+    solution = host.run([tile, _solving(host, design.layout, method, least)], slots)
+
+    # Slots with no window are left out of every review. A core with no usable row gave no origin.
+    status, spare = solution.estimate.status, _spare_slots(tiles, shape)
+    status[spare], solution.estimate.doubt[spare], solution.estimate.residual_norm[spare] = Status.EMPTY, 0, np.nan
+    (hollow,) = np.nonzero(merging.split(design, cores.T)[1].counts[0] == 0)
+    adrift = (hollow[:, None] * tiles.width + np.arange(tiles.width)).ravel()
+    if len(adrift := adrift[status[adrift] < Status.EMPTY]):
+        nodes = for_each_fit(ranges.nodes(windows.members(place_of(adrift))), len(adrift))
+        again = _solving(host, design.layout, reviews.selected(method, adrift, slots), least)
+        alone = Task(merging.summarise_nodes, (design, nodes), solving.fit_bytes, True, lanes=solving.lanes)
+        solution = reviews.patched(solution, adrift, host.run([alone, again], len(adrift)), slots)
+    solution = ragged.settle(
+        host, design, rows, lambda chosen: windows.members(np.maximum(place_of(chosen), 0)), solution, method
+    )
+    return _in_rows(solution, tiles, windows, shape)
+
+
+def _in_order(leaf: Any, order: np.ndarray) -> Any:
+    return for_each_fit(leaf.take(order), len(order)) if isinstance(leaf, Operand) else leaf
+
+
+def _solving(host: Host, layout: Layout, method: Method, least: int) -> Task:
+    task = on_host.solving(host, layout, method)
+    lanes = LANES if task.lanes == 256 else task.lanes
+    return task._replace(kernel=_solve_if_full, arguments=(*task.arguments, np.int32(least)), lanes=lanes)
+
+
+def _solve_if_full(layout: Layout, summary: Summary, method: Method, least: Any) -> Solution:
+    geometry, estimate = methods.solve(
+        layout, summary._replace(nobs=jnp.where(summary.nobs < least, 0, summary.nobs)), method
+    )
+    return Solution(geometry._replace(nobs=summary.nobs), estimate)
+
+
+def _tile(tiles: Tiles, cores: np.ndarray, rows: Rows) -> merging.Tile:
+    (width, members, reach, _, heads, tails), dtype = tiles, cores.dtype
+    firsts = members.starts + 1 - width, members.stops - 1
+    head, tail = (jax.tree.map(lambda operand, first=first: operand.runs(first, width), rows) for first in firsts)
+    tile = merging.Tile(cores, head, tail, reach.astype(np.int32), heads, tails)  # type: ignore[arg-type]
+    if decay := members.decay:
+        rise, last = np.arange(width), firsts[1][:, None]
+        tile = tile._replace(
+            head_decay=Computed(lambda k: decay.between(firsts[0][k, None] + rise, last[k], dtype), (width,), dtype),
+            tail_decay=Computed(
+                lambda k: decay.between(last[k] + np.maximum(rise - 1, 0), last[k] + rise, dtype), (width,), dtype
+            ),
+        )
+    return jax.tree.map(lambda operand: operand.for_every(width), for_each_fit(tile, len(cores)))
+
+
+def _spare_slots(tiles: Tiles, shape: tuple[int, ...]) -> np.ndarray:
+    slots = len(tiles.reach) * tiles.width
+    if tiles.slots is None:
+        length = max(-(-shape[-1] // tiles.width), 1) * tiles.width
+        return (np.arange(0, slots, length)[:, None] + np.arange(shape[-1], length)).ravel()
+    is_spare = np.ones(slots, bool)
+    is_spare[tiles.slots] = False
+    return np.flatnonzero(is_spare)
+
+
+def _in_rows(solution: Solution, tiles: Tiles, windows: Windows, shape: tuple[int, ...]) -> Solution:
+    if tiles.slots is None:
+        length = max(-(-shape[-1] // tiles.width), 1) * tiles.width
+        rows = (slice(None),) * (len(shape) - 1) + (slice(shape[-1]),)
+        return jax.tree.map(lambda array: array.reshape(*shape[:-1], length, *array.shape[1:])[rows], solution)
+    slots = np.full(int(np.prod(shape)), -1)
+    slots[slice(len(tiles.slots)) if windows.order is None else windows.order[: len(tiles.slots)]] = tiles.slots
+    (missing,) = np.nonzero(slots < 0)
+
+    def picked(array: np.ndarray) -> np.ndarray:
+        result = (
+            array.T.take(slots, -1, mode="clip").T
+            if len(array)
+            else np.empty((len(slots), *array.shape[1:]), array.dtype)
+        )
+        result[missing] = np.nan if array.dtype.kind == "f" else 0
+        return result
+
+    solution = jax.tree.map(picked, solution)
+    solution.estimate.status[missing] = Status.EMPTY
+    return jax.tree.map(lambda array: array.reshape(*shape, *array.shape[1:]), solution)

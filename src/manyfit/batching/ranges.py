@@ -1,0 +1,87 @@
+"""Summaries of any ranges of rows, from a tree of them: each costs the logarithm of its length."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from manyfit.arithmetic.sums import Summing
+from manyfit.bases.design import Design
+from manyfit.batching.host import Host
+from manyfit.batching.members import Decay, Members
+from manyfit.batching.operands import Operand, for_each_fit
+from manyfit.batching.task import Task
+from manyfit.moments import merging
+from manyfit.moments.rows import Rows
+
+LEAF = 32  # Rows.
+BRANCHES = 4  # Nodes that one merge takes.
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """See `merging`."""
+
+    table: np.ndarray
+    last: np.ndarray  # The place of each one's last row, which its weights are relative to.
+
+
+@dataclass(frozen=True)
+class Ranges:
+    host: Host
+    design: Design
+    rows: Rows  # With each row as a fit.
+    summing: Summing
+    decay: Decay | None
+
+    def nodes(self, members: Members) -> np.ndarray:
+        longest = int(members.sizes.max(initial=0))
+        if longest <= LEAF:
+            return self._of_rows(members.starts, members.stops, LEAF // 2 if longest <= LEAF // 2 else LEAF).table
+        # The rows before the first whole leaf, those after the last, and then at most two nodes of each level.
+        first = np.minimum(-(-members.starts // LEAF) * LEAF, members.stops)
+        last = np.maximum(members.stops // LEAF * LEAF, first)
+        parts = [self._of_rows(np.r_[0, members.starts, last], np.r_[0, first, members.stops])]
+        chosen, count = list(1 + np.arange(2 * len(members)).reshape(2, -1)), 1 + 2 * len(members)
+        low, high = first // LEAF, last // LEAF
+        starts = np.arange(0, members.stops.max() - LEAF + 1, LEAF)
+        while (low < high).any():
+            pairs = np.arange(len(parts[-1].last) // 2 * 2).reshape(-1, 2)
+            parts.append(
+                self._merged(parts[-1], pairs, parts[-1].last[pairs[:, 1]])
+                if parts[1:]
+                else self._of_rows(starts, starts + LEAF)
+            )
+            takes_low, takes_high = (low < high) & (low % 2 == 1), (low < high) & (high % 2 == 1)
+            chosen += [
+                np.where(taken, count + at, 0)
+                for taken, at in [(takes_low, low), (takes_high, high - 1)]
+                if taken.any()
+            ]
+            low, high, count = (low + 1) // 2, high // 2, count + len(parts[-1].last)
+
+        nodes = Nodes(*(np.concatenate(arrays) for arrays in zip(*((p.table, p.last) for p in parts), strict=True)))
+        index = np.stack(chosen, 1)
+        while index.shape[1] > 1:
+            index = np.pad(index, [(0, 0), (0, -index.shape[1] % BRANCHES)]).reshape(-1, BRANCHES)
+            nodes = self._merged(nodes, index, np.repeat(members.stops - 1, len(index) // len(members)), True)
+            index = 1 + np.arange(len(index)).reshape(len(members), -1)
+        return nodes.table[1:]
+
+    def _of_rows(self, starts: np.ndarray, stops: np.ndarray, length: int = LEAF) -> Nodes:
+        rows = Members(starts, stops, decay=self.decay).padded(self.rows, length)
+        fit_bytes = self.host.dtype.itemsize * length * (self.design.layout.size + 1)
+        task = Task(
+            merging.node_of_rows, (self.design, rows, self.summing), fit_bytes, reorders=self.summing is Summing.LANES
+        )
+        return Nodes(self.host.run([task], len(starts)), stops - 1)
+
+    def _merged(self, nodes: Nodes, index: np.ndarray, last: np.ndarray, with_empty: bool = False) -> Nodes:
+        """Node 0 of a table that is made `with_empty` has no rows, and fills any place that is not needed."""
+        if with_empty:
+            index, last = np.pad(index, [(1, 0), (0, 0)]), np.r_[0, last]
+        decay = self.decay and for_each_fit(
+            self.decay.between(nodes.last[index], last[:, None], self.host.dtype), len(index)
+        )
+        gathered = Operand(nodes.table, nodes.table.shape[:1], 1).gathered(index.__getitem__, index.shape[1:])
+        task = Task(merging.merge, (self.design, gathered, decay), 2 * index.shape[1] * nodes.table[:1].nbytes)
+        return Nodes(self.host.run([task], len(index)), last)

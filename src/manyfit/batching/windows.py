@@ -1,0 +1,170 @@
+"""Which rows each moving window holds. Rows are in one list: series after series, each in the order of time."""
+
+from __future__ import annotations
+
+import numbers
+from dataclasses import dataclass
+from fractions import Fraction
+from math import ceil, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from manyfit.arithmetic.times import TIME_TYPES, in_days
+from manyfit.bases.basis import whole_number
+from manyfit.bases.transform import is_date
+from manyfit.batching.conversion import Values, as_values
+from manyfit.batching.floats import floats_of
+from manyfit.batching.groups import Groups
+from manyfit.batching.members import Decay, Members
+
+
+class Tiles(NamedTuple):
+    """See `merging.Tile`. Each has a slot for `width` windows."""
+
+    width: int
+    cores: Members
+    reach: np.ndarray
+    slots: np.ndarray | None  # That of each window; None if all series have the same number of slots and of rows.
+    heads: np.ndarray | None = None
+    tails: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Windows:
+    """One for each place in the list. Rows that have no key or no time come after the last edge, and have none."""
+
+    edges: np.ndarray  # Where each series starts, and where the last ends.
+    order: np.ndarray | None  # The row at each place, unless it is that place.
+    length: int  # Of a full window, where windows are counted in rows; ...
+    ranges: tuple[np.ndarray, np.ndarray] | None  # ... else the start and the stop of each.
+    decay: Decay | None
+
+    @staticmethod
+    def of(batch: tuple[int, ...], rows: int, groups: Groups | None, window: Any, halflife: Any, times: Any) -> Windows:
+        series, owner = prod(batch), np.zeros(rows, np.int64) if groups is None else groups.codes
+        clock, tick = (None, None) if times is None else _clock(as_values(times, "times"), rows)
+        if clock is not None:
+            owner = np.where(np.ma.getmaskarray(clock), -1, owner)
+        owner = np.where(owner < 0, 1 if groups is None else len(groups), owner).astype(np.int64)
+        edges = np.r_[0, np.bincount(owner, minlength=2 if groups is None else len(groups) + 1)[:-1].cumsum()]
+        used, order = int(edges[-1]), _in_order(owner, None if clock is None else clock.data)
+        order = np.arange(rows) if order is None and used < rows else order
+        ticks = None if clock is None else (clock.data if order is None else clock.data[order])
+
+        def for_all_series(places: np.ndarray, step: int) -> np.ndarray:
+            return (places + step * np.arange(series)[:, None]).ravel()
+
+        ranges = None
+        if ticks is not None:
+            span = None if window is None else _span(window, "window", tick)
+            starts, stops = _by_time(ticks[:used], edges, span)
+            ranges = for_all_series(starts, used), for_all_series(stops, used)
+        length = rows if window is None or ranges else min(whole_number(window, "window", 1, 2**62), rows)
+        half = None if halflife is None else float(_span(halflife, "halflife", tick))
+        return Windows(
+            np.append(for_all_series(edges[:-1], used), series * used),
+            None if order is None else np.concatenate([for_all_series(part, rows) for part in np.split(order, [used])]),
+            max(length, 1),
+            ranges,
+            None if half is None else Decay(None if ticks is None else np.tile(ticks[:used], series), half),
+        )
+
+    def members(self, places: np.ndarray) -> Members:
+        if self.ranges:
+            return Members(self.ranges[0][places], self.ranges[1][places], decay=self.decay)
+        first = self.edges[np.searchsorted(self.edges, places, "right") - 1]
+        return Members(np.maximum(places + 1 - self.length, first), places + 1, decay=self.decay)
+
+    def first_places(self, count: int) -> np.ndarray:
+        """Up to that many of each series."""
+        return Members(self.edges[:-1], np.minimum(self.edges[:-1] + count, self.edges[1:])).segments(1)[0].starts
+
+    def typical_size(self) -> float:
+        """The rows that count in a window."""
+        places = np.linspace(0, self.edges[-1] - 1, 101).astype(int) if self.edges[-1] else np.arange(0)
+        if not (len(places) and (self.ranges or self.decay)):
+            return min(self.length, np.diff(self.edges).max(initial=1))
+        members = self.members(places)
+        recent = np.maximum(members.stops[:, None] - np.arange(1, 65), members.starts[:, None])
+        weights = self.decay.between(recent, places[:, None], np.dtype(float)) if self.decay else np.ones(recent.shape)
+        return float(np.median(np.minimum((weights > 1 / 8).sum(1), members.sizes)))
+
+    def tiles(self, width: int) -> Tiles:
+        return self._runs(width) if self.ranges else self._even_tiles(width)
+
+    def _even_tiles(self, width: int) -> Tiles:
+        sizes = np.diff(self.edges)
+        pieces, series = Members(self.edges[:-1], self.edges[1:]).segments(width)
+        first, edge = pieces.starts, self.edges[series]
+        starts = np.maximum(first + width - self.length, edge)
+        cores = Members(starts, np.minimum(first + 1, pieces.stops), decay=self.decay)
+        slots = None
+        if self.order is not None or (sizes != sizes[:1]).any():
+            slots = np.arange(self.edges[-1]) + np.repeat(np.arange(len(first)) * width - first, pieces.sizes)
+        return Tiles(width, cores, starts - np.maximum(first + 1 - self.length, edge), slots)
+
+    def _runs(self, width: int) -> Tiles:
+        """Neighbouring windows whose starts, and whose stops, lie in one stretch of `width` rows."""
+        assert self.ranges
+        (starts, stops), place = self.ranges, np.arange(self.edges[-1])
+        is_first = (np.diff(starts // width, prepend=-1) | np.diff((stops - 1) // width, prepend=-1)) != 0
+        is_first[self.edges[:-1][self.edges[:-1] < len(place)]] = True
+        # Windows inside one stretch need not share a row, and ties in time can make a run too long.
+        is_first |= (starts // width == (stops - 1) // width) & (np.diff(starts, prepend=-1) != 0)
+        within = (place - np.maximum.accumulate(place * is_first)) % width
+        (first,), tile = np.nonzero(within == 0), np.cumsum(within == 0) - 1
+        cores = Members(starts[np.append(first[1:], len(place))[: len(first)] - 1], stops[first], decay=self.decay)
+        slots, (heads, tails) = tile * width + within, np.zeros((2, len(first), width), np.int32)
+        heads.ravel()[slots], tails.ravel()[slots] = cores.starts[tile] - starts, stops - cores.stops[tile]
+        return Tiles(width, cores, cores.starts - starts[first], slots, heads, tails)
+
+
+def _clock(times: Values, rows: int) -> tuple[np.ma.MaskedArray, Fraction | None]:
+    """Integers stay so, counted from the least."""
+    if times.array.shape != (rows,):
+        raise ValueError(f"times must have one value for each of the {rows} rows, got the shape {times.array.shape}")
+    floats, given = np.asarray(floats_of(times)), np.asarray(times.array)
+    if np.isinf(floats).any():
+        raise ValueError("times holds an infinity")
+    is_known = floats == floats
+    if given.dtype.kind in "iu" and is_known.any():
+        given = np.where(is_known, given.astype(np.int64) - given[is_known].min().astype(np.int64), 0)
+        if (given < 0).any():
+            raise ValueError("times spans more than 2^63 of its units; give it in coarser ones")
+        return np.ma.array(given, mask=~is_known), times.tick
+    return np.ma.array(np.where(is_known, floats, 0), mask=~is_known), times.tick and Fraction(1)
+
+
+def _span(given: Any, name: str, tick: Fraction | None) -> Fraction:
+    """In the units of the clock. Beside dates a number counts in days."""
+    if isinstance(given, TIME_TYPES) and not is_date(given):
+        if tick is None:
+            raise TypeError(f"{name} is a duration, so times= must hold dates or durations")
+        span = in_days(given, name)
+    elif isinstance(given, numbers.Real) and not isinstance(given, bool) and np.isfinite(float(given)):
+        span = Fraction(int(given)) if isinstance(given, numbers.Integral) else Fraction(repr(float(given)))
+    else:
+        raise TypeError(f"{name} must be a finite number or a duration, such as np.timedelta64(30, 'D'); got {given!r}")
+    if span <= 0:
+        raise ValueError(f"{name} must be positive, got {given}")
+    return span / (tick or 1)
+
+
+def _in_order(owner: np.ndarray, ticks: np.ndarray | None) -> np.ndarray | None:
+    steps = np.diff(owner)
+    if ((steps > 0) | (steps == 0) & (ticks is None or np.diff(ticks) >= 0)).all():
+        return None
+    return np.argsort(owner, kind="stable") if ticks is None else np.lexsort((ticks, owner))
+
+
+def _by_time(ticks: np.ndarray, edges: np.ndarray, span: Fraction | None) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of its series in (t - span, t], for each row's time t."""
+    series = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
+    distinct, rank = np.unique(ticks, return_inverse=True)
+    keys = series * len(distinct) + rank
+    if span is None:
+        return edges[series], np.searchsorted(keys, keys, "right")
+    reach = min(ceil(span), 2**63 - 1) if ticks.dtype.kind == "i" else float(span)
+    earliest = np.minimum(np.searchsorted(distinct, distinct - reach, "right")[rank], rank)
+    return np.searchsorted(keys, series * len(distinct) + earliest), np.searchsorted(keys, keys, "right")

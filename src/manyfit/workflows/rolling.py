@@ -1,0 +1,72 @@
+"""A fit for each trailing window."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from manyfit.bases.basis import Basis, whole_number
+from manyfit.batching import columns, moving, progress, shapes
+from manyfit.batching.host import Host
+from manyfit.batching.inputs import Predictors
+from manyfit.batching.learning import fixed_plan
+from manyfit.batching.windows import Windows
+from manyfit.calls import Call
+from manyfit.fitting import one_series_per_column
+from manyfit.results.fit import Fit
+from manyfit.status import Status, warn_of_failures
+
+
+def rolling(
+    x: Any,
+    y: Any,
+    basis: Basis | None = None,
+    *,
+    window: Any = None,
+    halflife: Any = None,
+    min_rows: int | None = None,
+    times: Any = None,
+    **options: Any,
+) -> Fit:
+    """For each row, the fit of the window that ends with it. The batch is laid out as the rows of `y` are.
+
+    window: a count of rows; or with `times` a duration, covering (t - window, t]; or None for all rows so far.
+    halflife: the rows, or with `times` the duration, in which a row's weight halves.
+    min_rows: a window with fewer usable rows is EMPTY. By default a count `window`, or else the number of columns.
+    times: one for each row, in any order.
+    The options are those of `fit`. With `by`, each group has its own windows.
+    """
+    shapes.require_equal_indexes(y, times)
+    if columns.is_frame(y):
+        _, options = one_series_per_column(x, y, options)
+    call = Call.of(x, y, fixed_plan(basis, Predictors(x).names, "rolling"), options, per_row=True)
+    if not isinstance(call.backend, Host):
+        raise TypeError("rolling needs concrete arrays, so it cannot run under jit, vmap or grad")
+    if halflife is not None and call.method.cov:
+        raise ValueError("cov= cannot be combined with halflife=: such a fit has no standard errors")
+    windows = Windows.of(call.aligned.batch, call.aligned.rows, call.groups, window, halflife, times)
+    count = window if times is None else None
+    least = (count or len(call.model.names)) if min_rows is None else min_rows
+    least = whole_number(least, "min_rows", 0, count or 2**31 - 1)
+
+    rows = call.rows_as_fits()
+    design = call.design(rows)
+    with progress.shown(options.get("progress", False)):
+        solution = moving.solve(call.backend, design, rows, windows, call.method, min(least, 2**31 - 1), call.batch)
+    _warn_but_for_the_start(solution.estimate.status, windows, least)
+    result = replace(call, model=replace(call.model, is_decayed=halflife is not None)).result(
+        design, solution, shaped=True
+    )
+    if (axis := call.aligned.axis) is None:
+        return result
+    return jax.tree.map(lambda array: array.__array_namespace__().moveaxis(array, len(call.batch) - 1, axis), result)
+
+
+def _warn_but_for_the_start(status: np.ndarray, windows: Windows, least: int) -> None:
+    status, early = status.astype(np.int8).ravel(), windows.first_places(least - 1) if least > 1 else np.arange(0)
+    early = (
+        early[early < windows.edges[-1]] if windows.order is None else windows.order[early[early < windows.edges[-1]]]
+    )
+    status[early[status[early] == Status.EMPTY]] = Status.OK
+    warn_of_failures(status)

@@ -1,0 +1,127 @@
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import manyfit as mf
+from manyfit import Status
+from tests.checks import assert_close, assert_keeps_promise, flagged, powers
+
+ROWS = 256
+LAG = np.arange(ROWS)[:, None] - np.arange(ROWS)
+
+
+def hard_series(seed, series=3):
+    """Prices on raw timestamps, with gaps, spikes, an infinity and a stale stretch."""
+    rng = np.random.default_rng(seed)
+    x = 1.7e9 + 60.0 * rng.integers(1, 4, (series, ROWS)).cumsum(-1)
+    y = 1e6 + rng.normal(size=x.shape).cumsum(-1)
+    y[rng.random(y.shape) < 0.1], y[0, 30:100], y[1, 150:200] = np.nan, np.nan, 1e6 + 0.1
+    y[0, 130], y[1, 40], y[2, 200], x[2, 90] = 1e17, -1e12, np.inf, 1e11
+    return x, y, rng.uniform(0.5, 2, x.shape)
+
+
+def assert_agrees_with_separate_fits(fit, x, y, weights, in_window, least=3, **options):
+    """`in_window` is (windows, rows): each row's weight in each window."""
+    with flagged():
+        wanted = mf.fit(
+            x[..., None, :], y[..., None, :], mf.poly(2), weights=weights[..., None, :] * in_window, **options
+        )
+    is_short = (wanted.nobs < least) & (wanted.status < Status.INVALID)
+    assert (fit.status == np.where(is_short, Status.EMPTY, wanted.status)).all() and (fit.nobs == wanted.nobs).all()
+    assert np.isnan(fit.coef[is_short]).all()
+    fit, wanted = fit[~is_short], wanted[~is_short]
+    geometry, estimate = wanted._solution
+    allowed = 2e-10 * np.fmax(abs(wanted.coef), 3e-4 * estimate.total_norm[:, None] * geometry.unit_stderr)
+    assert (np.isnan(fit.coef) == np.isnan(wanted.coef)).all() and not (abs(fit.coef - wanted.coef) > allowed).any()
+    assert_close(fit.rss, wanted.rss, 4e-9)
+    return fit, wanted
+
+
+@pytest.mark.parametrize("window", [50, 77, 230, None])
+def test_windows_by_count_agree_with_separate_fits(window):
+    x, y, weights = hard_series(window or 0)
+    with flagged():
+        fit = mf.rolling(x, y, mf.poly(2), window=window, min_rows=3, weights=weights)
+    fit, wanted = assert_agrees_with_separate_fits(fit, x, y, weights, (LAG >= 0) & ((window or ROWS) > LAG))
+    assert_close(fit.stderr, wanted.stderr, 2e-9)
+    assert_close(fit.aic, wanted.aic, 1e-8)
+
+
+@pytest.mark.parametrize(("window", "halflife"), [(20, None), (None, 9), (30, 8)])
+def test_groups_of_unsorted_times_with_ties_and_decay(rng, window, halflife):
+    x, y, weights = (array[0] for array in hard_series(1))
+    keys, hours = np.where(rng.random(ROWS) < 0.02, np.nan, rng.integers(2, size=ROWS)), rng.integers(0, 40, ROWS) * 1.0
+    hours[5] = np.nan
+    times, age = np.datetime64("2030-01-01", "ns") + pd.to_timedelta(hours, "h").to_numpy(), hours[:, None] - hours
+    spans = {"window": window and np.timedelta64(window, "h"), "halflife": halflife and halflife / 24}
+    with flagged():
+        fit = mf.rolling(x, y, mf.poly(2), times=times, by=keys, weights=weights, **spans)
+    in_window = (keys[:, None] == keys) & (age >= 0) & (age < (window or 99))
+    assert_agrees_with_separate_fits(fit, x, y, weights, np.where(in_window, 0.5 ** (age / (halflife or np.inf)), 0))
+    assert not halflife or np.isnan([fit.sigma, fit.aic, fit.pvalue[:, 0]]).all()
+
+
+def test_decay_by_rows_with_a_penalty_for_each_series():
+    (x, y, weights), ridge = hard_series(2), np.array([[0], [3], [1e4]])
+    x = (x - 1.7e9) / 1e3
+    with flagged():
+        fit = mf.rolling(x, y, mf.poly(2), halflife=20, weights=weights, ridge=ridge)
+    assert_agrees_with_separate_fits(fit, x, y, weights, np.where(LAG >= 0, 0.5 ** (LAG / 20), 0), ridge=ridge)
+
+
+def test_a_spike_haunts_no_later_window():
+    y = np.array([1, 2, 1e17, 4, 6, 5, 9, 8, 12, 11])
+    fit = mf.rolling(range(10), y, window=4)
+    assert_close(fit.coef[-4:, 1], [7 / 5, 1, 2, 1])
+    assert fit.status.tolist() == [Status.EMPTY] * 3 + [Status.OK] * 7
+    assert_keeps_promise(fit[4], powers(range(1, 5), 1), y[1:5])
+
+
+def test_later_rows_change_not_one_bit():
+    x, y, weights = hard_series(3)
+    later = np.where(np.arange(ROWS) > 140, 1e9, y)
+    with flagged():
+        fits = [mf.rolling(x, v, mf.poly(2), window=77, min_rows=3, weights=weights)[:, :141] for v in (y, later)]
+    assert_close(fits[0].coef, fits[1].coef, 0)
+
+
+def test_each_row_is_predicted_from_its_own_window(rng):
+    x, y = np.arange(10.0), rng.normal(size=(10, 2))
+    fit = mf.rolling(x, pd.DataFrame(y), window=4)
+    wanted = np.array(
+        [[np.nan] * 2] * 3 + [np.polyval(np.polyfit(x[k - 3 : k + 1], y[k - 3 : k + 1], 1), k) for k in range(3, 10)]
+    )
+    assert fit.shape == (10, 2)
+    assert_close(fit.predict(x), wanted)
+    assert_close(fit[:, 1].residuals(x, y[:, 1]), (y - wanted)[:, 1])
+    assert_close(fit[-1].predict([9, 9, 9])[:, 0], wanted[-1])
+
+
+def test_only_windows_after_the_start_warn():
+    with pytest.warns(mf.FitWarning, match="4 of 10 fits are not OK: 4 EMPTY"):
+        mf.rolling(np.arange(10.0), [1, 3, 2, 5, np.nan, 4, 7, 6, 9, 8], window=4)
+    assert mf.rolling([], [], window=4).shape == (0,)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"window": 0}, "window must be from 1"),
+        ({"window": np.timedelta64(3, "D")}, "whole number"),
+        ({"window": "30D", "times": range(4)}, "a finite number or a duration"),
+        ({"halflife": np.timedelta64(3, "D")}, "times= must hold dates"),
+        ({"window": 2, "min_rows": 3}, "min_rows must be from 0 to 2"),
+        ({"window": 2, "times": [1, 2]}, "one value for each of the 4 rows"),
+        ({"halflife": 2, "cov": "hc0"}, "cannot be combined with halflife="),
+        ({"basis": mf.spline(4)}, r"cannot learn from the data.*spline\(knots="),
+    ],
+)
+def test_mistakes_are_named(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        mf.rolling(range(4), [1, 3, 2, 5], **options)
+
+
+def test_tracers_are_refused():
+    with pytest.raises(TypeError, match="concrete arrays"):
+        jax.jit(lambda y: mf.rolling(range(4), y, window=2).coef)(np.ones(4))
