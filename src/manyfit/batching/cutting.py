@@ -18,7 +18,10 @@ FEWEST_LANES = 64  # The compiler unrolls a shorter loop instead of vectorising 
 def cpu_sizes(tasks: Sequence[Task]) -> tuple[list[int], int]:
     """The fits in each task's blocks, and in a chunk. Neither depends on the size of the batch."""
     budget = min(CHUNK_BYTES, ALL_THREADS_BYTES // threads.cores())
-    capacity = min(MOST_FITS, power_of_two(budget // max(task.fit_bytes * task.slowness for task in tasks)))
+    capacity = min(
+        MOST_FITS * (4 if tasks[0].has_long_chunks else 1),
+        power_of_two(budget // max(task.fit_bytes * task.slowness for task in tasks)),
+    )
 
     def block(task: Task) -> int:
         if task.lanes is None:
@@ -48,10 +51,14 @@ def even_chunks(fits: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, fits)) for start in range(0, fits, size)]
 
 
-def cpu_chunks(fits: int, capacity: int, block: int, borrowed: bool, fit_bytes: int) -> list[slice]:
+def cpu_chunks(fits: int, capacity: int, block: int, borrowed: bool, task: Task) -> list[slice]:
     """Chunks that keep every core busy. Those that are copied stay small, to be read from cache."""
     lends = borrowed and fits >= capacity + 3 * block
-    most = capacity if lends else min(capacity, max(block, power_of_two(COPY_BYTES // fit_bytes)))
+    most = (
+        capacity
+        if lends or task.has_long_chunks
+        else min(capacity, max(block, power_of_two(COPY_BYTES // task.fit_bytes)))
+    )
     pieces = -(-fits // most)
     if fits > most // 4:
         pieces = -(-pieces // threads.cores()) * threads.cores()

@@ -81,7 +81,7 @@ class Host:
             blocks, capacity = cutting.cpu_sizes(tasks)
             borrowed = all(operand.lends for operand in operands)
             chunks, workers = (
-                cutting.cpu_chunks(fits, capacity, max(blocks), borrowed, tasks[0].fit_bytes),
+                cutting.cpu_chunks(fits, capacity, max(blocks), borrowed, tasks[0]),
                 threads.cores(),
             )
 

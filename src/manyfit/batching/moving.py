@@ -23,7 +23,6 @@ from manyfit.solvers.solution import Solution
 from manyfit.status import Status
 
 WIDEST_TILE = 32  # Its head and tail together then stay within the terms that may be added in sequence.
-LANES = 2048
 
 
 def solve(
@@ -53,7 +52,7 @@ def solve(
     tile = Task(
         merging.summarise_tiles, (design, _tile(tiles, cores, rows)), solving.fit_bytes, True, lanes=solving.lanes
     )
-    solution = host.run([tile, _solving(host, design.layout, method, least)], slots)
+    solution = host.run([tile._replace(has_long_chunks=True), _solving(host, design.layout, method, least)], slots)
 
     # Slots with no window are left out of every review. A core with no usable row gave no origin.
     status, spare = solution.estimate.status, _spare_slots(tiles, shape)
@@ -77,8 +76,9 @@ def _in_order(leaf: Any, order: np.ndarray) -> Any:
 
 def _solving(host: Host, layout: Layout, method: Method, least: int) -> Task:
     task = on_host.solving(host, layout, method)
-    lanes = LANES if task.lanes == 256 else task.lanes
-    return task._replace(kernel=_solve_if_full, arguments=(*task.arguments, np.int32(least)), lanes=lanes)
+    return task._replace(
+        kernel=_solve_if_full, arguments=(*task.arguments, np.int32(least)), fit_bytes=task.fit_bytes // 2
+    )
 
 
 def _solve_if_full(layout: Layout, summary: Summary, method: Method, least: Any) -> Solution:

@@ -76,9 +76,16 @@ class Windows:
         first = self.edges[np.searchsorted(self.edges, places, "right") - 1]
         return Members(np.maximum(places + 1 - self.length, first), places + 1, decay=self.decay)
 
-    def first_places(self, count: int) -> np.ndarray:
-        """Up to that many of each series."""
-        return Members(self.edges[:-1], np.minimum(self.edges[:-1] + count, self.edges[1:])).segments(1)[0].starts
+    def is_early(self, count: int) -> np.ndarray:
+        """For each row, whether it is among the first `count` of its series."""
+        sizes = np.diff(self.edges)
+        early = np.minimum(sizes, max(count, 0))
+        flags = np.tile([True, False], len(sizes)).repeat(np.c_[early, sizes - early].ravel())
+        if self.order is None:
+            return flags
+        rows = np.zeros(len(self.order), bool)
+        rows[self.order[: len(flags)]] = flags
+        return rows
 
     def typical_size(self) -> float:
         """The rows that count in a window."""

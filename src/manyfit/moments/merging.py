@@ -124,16 +124,17 @@ def summarise_tiles(design: Design, tile: Tile) -> Summary:
         terms *= jnp.where(decays, outward(tile.head_decay, jnp.ones_like(tile.head_decay)).reshape(width, -1), 1)
         steps = jnp.where(decays, outward(jnp.ones_like(tile.tail_decay), tile.tail_decay).reshape(width, -1), 1)
 
-    def add_row(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        total, totals = state
-        total = total if tile.tail_decay is None else total * lax.dynamic_index_in_dim(steps, k, 1, False)
-        total += lax.dynamic_index_in_dim(terms, k, 1, False)
-        return total, lax.dynamic_update_index_in_dim(totals, total, k, 0)
+    def add_row(total: Array, k: Array) -> tuple[Array, Array]:
+        total = (
+            total
+            if tile.tail_decay is None
+            else total * lax.dynamic_index_in_dim(steps, k, 1, False, allow_negative_indices=False)
+        )
+        total += lax.dynamic_index_in_dim(terms, k, 1, False, allow_negative_indices=False)
+        return total, total
 
     start = jnp.concatenate([jnp.zeros_like(of_core.joined()), of_core.joined()], 1)
-    _, totals = lax.fori_loop(
-        np.int32(0), np.int32(width), add_row, (start, jnp.zeros((width, *start.shape), start.dtype))
-    )
+    _, totals = lax.scan(add_row, start, place[:, 0])
     before, after = totals[:, :, :count], totals[:, :, count:]
     kept = (
         jnp.ones((1, 1, 1), start.dtype) if tile.tail_decay is None else steps[:, :, count:].swapaxes(0, 1).cumprod(0)

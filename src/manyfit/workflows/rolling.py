@@ -64,9 +64,5 @@ def rolling(
 
 
 def _warn_but_for_the_start(status: np.ndarray, windows: Windows, least: int) -> None:
-    status, early = status.astype(np.int8).ravel(), windows.first_places(least - 1) if least > 1 else np.arange(0)
-    early = (
-        early[early < windows.edges[-1]] if windows.order is None else windows.order[early[early < windows.edges[-1]]]
-    )
-    status[early[status[early] == Status.EMPTY]] = Status.OK
-    warn_of_failures(status)
+    status = status.astype(np.int8).ravel()
+    warn_of_failures(status * ~(windows.is_early(least - 1) & (status == np.int8(Status.EMPTY))))
