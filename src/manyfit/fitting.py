@@ -17,6 +17,8 @@ from manyfit.batching import codes, columns, grouped, in_trace, on_host, progres
 from manyfit.batching.conversion import as_values
 from manyfit.batching.groups import Groups, Keys
 from manyfit.batching.host import Host
+from manyfit.batching.shards import on_this_machine
+from manyfit.batching.task import Task
 from manyfit.calls import Call, Options
 from manyfit.labels import as_label
 from manyfit.results.fit import Fit
@@ -68,7 +70,7 @@ def lstsq(X: Any, y: Any, **options: Unpack[Options]) -> Fit:
 
 def warned(result: AnyFit) -> AnyFit:
     if not isinstance(status := result.status, jax.core.Tracer):
-        warn_of_failures(np.asarray(status))
+        warn_of_failures(on_this_machine(status))
     return result
 
 
@@ -92,7 +94,7 @@ def solve(call: Call) -> Fit:
     design = call.design(rows)
     if isinstance(call.backend, Host):
         return call.result(design, on_host.solve(call.backend, design, rows, call.method, prod(call.batch)))
-    return call.result(design, in_trace.solve(design, rows, call.method))
+    return call.result(design, call.backend.run([Task(in_trace.solve, (design, rows, call.method), 0)], 0))
 
 
 def solve_groups(call: Call, groups: Groups) -> Fit:

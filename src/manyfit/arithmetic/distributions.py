@@ -62,6 +62,7 @@ def t_quantile(log_tail: Array, normal: Array, dof: Array) -> Array:
 
 
 def _tail(root: Array, numerator: Array, denominator: Array) -> _Tail:
+    root, numerator, denominator = jnp.broadcast_arrays(root, numerator, denominator)
     a, b = (jnp.where(dof > 0, dof / 2, jnp.nan) for dof in (denominator, numerator))
     ratio = jnp.minimum(root * jnp.sqrt(b / a), jnp.finfo(root.dtype).max / 8)
     lesser = stored(jnp.minimum(ratio, 1 / ratio))  # Squaring this cannot overflow.

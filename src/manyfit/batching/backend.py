@@ -20,10 +20,12 @@ def choose(arrays: Sequence[Any], dtype: Any = None, device: Any = None) -> Back
     dtype = None if dtype is None else _precision(dtype)
     on_device = [array for array in arrays if isinstance(array, jax.Array)]
     if not on_device:
-        device = _device(device)
-        if dtype == np.float64 and not host.has_64_bits(device):
-            raise ValueError(f"dtype='float64' is not available on {device}")
-        return Host(device, dtype or np.dtype(np.float64 if host.has_64_bits(device) else np.float32))
+        first, *others = _devices(device)
+        if dtype == np.float64 and not host.has_64_bits(first):
+            raise ValueError(f"dtype='float64' is not available on {first}")
+        return Host(
+            first, dtype or np.dtype(np.float64 if host.has_64_bits(first) else np.float32), others=tuple(others)
+        )
 
     if dtype == np.float64 and not keeps_64_bits():
         raise ValueError("dtype='float64' with JAX arrays needs jax_enable_x64; or pass NumPy arrays")
@@ -32,7 +34,7 @@ def choose(arrays: Sequence[Any], dtype: Any = None, device: Any = None) -> Back
         dtype = np.dtype(f"f{max(4, *sizes)}") if sizes else np.dtype(jnp.result_type(float))
     is_traced = any(isinstance(array, jax.core.Tracer) for array in on_device)
     places = set() if is_traced else {place for array in on_device for place in array.devices()}
-    if device is not None and places != {_device(device)}:
+    if device is not None and places != set(_devices(device)):
         raise ValueError("device= is for NumPy input; move JAX arrays with jax.device_put")
     if len(places) == 1 and not host.is_accelerator(place := places.pop()):
         return Host(place, dtype, gives_jax=True)  # They are in ordinary memory, and the tuned path can read them.
@@ -75,6 +77,15 @@ def _precision(dtype: Any) -> np.dtype:
     return np.dtype(dtype)
 
 
+def _devices(given: Any) -> list[Any]:
+    if isinstance(given, str) and given == "all":
+        return jax.local_devices()
+    devices = list(dict.fromkeys(map(_device, given if isinstance(given, list | tuple) else [given])))
+    if len({device.platform for device in devices}) != 1:
+        raise ValueError(f"device must list at least one device, and all of one platform; got {given}")
+    return devices
+
+
 def _device(device: Any) -> Any:
     device = jax.default_device.value if device is None else device
     if device is None or isinstance(device, str):
@@ -83,5 +94,7 @@ def _device(device: Any) -> Any:
         except RuntimeError as error:
             raise ValueError(f"device={device!r} is not available; JAX has {jax.local_devices()}") from error
     if not isinstance(device, jax.Device):
-        raise TypeError(f"device must be a jax.Device or a platform such as 'cpu' or 'gpu', got {device!r}")
+        raise TypeError(
+            f"device must be a jax.Device, a list of them, 'all', or a platform such as 'gpu'; got {device!r}"
+        )
     return device

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 from manyfit.batching import threads
 from manyfit.batching.task import Task
@@ -10,7 +11,10 @@ BLOCK_BYTES = 2**18  # Inside a core's own cache.
 CHUNK_BYTES = 2**24  # Enough to hide the cost of a call.
 COPY_BYTES = 2**22
 ALL_THREADS_BYTES = 2**27
-DEVICE_BYTES = 2**29
+DEVICE_BYTES = 2**29  # Of a chunk, on an accelerator that does not tell its memory.
+DEVICE_SHARE = (
+    64  # Two chunks are in flight, each with temporaries of several times its size, beside what the user holds.
+)
 MOST_FITS = 2**14
 FEWEST_LANES = 64  # The compiler unrolls a shorter loop instead of vectorising it.
 
@@ -32,9 +36,10 @@ def cpu_sizes(tasks: Sequence[Task]) -> tuple[list[int], int]:
     return [min(size, blocks[-1]) for size in blocks], capacity
 
 
-def device_sizes(tasks: Sequence[Task], fits: int) -> tuple[list[int], int]:
+def device_sizes(tasks: Sequence[Task], fits: int, device: Any) -> tuple[list[int], int]:
     """An accelerator takes a whole chunk as one block. Small batches round up to a power of four."""
-    room = power_of_two(DEVICE_BYTES // max(task.fit_bytes * min(task.slowness, 16) for task in tasks))
+    budget = (device.memory_stats() or {}).get("bytes_limit", DEVICE_SHARE * DEVICE_BYTES) // DEVICE_SHARE
+    room = power_of_two(budget // max(task.fit_bytes * min(task.slowness, 16) for task in tasks))
     capacity = min(room, max(FEWEST_LANES if tasks[0].lanes else 1, 4 ** -(-max(fits - 1, 0).bit_length() // 2)))
     return [capacity] * len(tasks), capacity
 
@@ -51,7 +56,7 @@ def even_chunks(fits: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, fits)) for start in range(0, fits, size)]
 
 
-def cpu_chunks(fits: int, capacity: int, block: int, borrowed: bool, task: Task) -> list[slice]:
+def cpu_chunks(fits: int, capacity: int, block: int, borrowed: bool, task: Task, workers: int) -> list[slice]:
     """Chunks that keep every core busy. Those that are copied stay small, to be read from cache."""
     lends = borrowed and fits >= capacity + 3 * block
     most = (
@@ -61,7 +66,7 @@ def cpu_chunks(fits: int, capacity: int, block: int, borrowed: bool, task: Task)
     )
     pieces = -(-fits // most)
     if fits > most // 4:
-        pieces = -(-pieces // threads.cores()) * threads.cores()
+        pieces = -(-pieces // workers) * workers
     # Where chunks are borrowed the first and last block stand alone: no aligned window may reach them.
     blocks = -(-fits // block)
     first, last = (1, blocks - 1) if lends else (0, blocks)

@@ -37,6 +37,11 @@ class Host:
     device: Any
     dtype: np.dtype
     gives_jax: bool = False
+    others: tuple[Any, ...] = ()  # Further devices like it, which take turns at the chunks.
+
+    @property
+    def devices(self) -> tuple[Any, ...]:
+        return self.device, *self.others
 
     def summing(self, may_reorder: bool = False) -> Summing:
         return Summing.MATRIX if is_accelerator(self.device) else Summing.LANES if may_reorder else Summing.IN_ORDER
@@ -75,24 +80,24 @@ class Host:
         flat = [jax.tree.flatten(task.arguments) for task in tasks]
         operands = [leaf for leaf in flat[0][0] if isinstance(leaf, Operand)]
         if is_accelerator(self.device):
-            blocks, capacity = cutting.device_sizes(tasks, fits)
-            chunks, workers = cutting.even_chunks(fits, capacity), 2  # One transfers while the other computes.
+            blocks, capacity = cutting.device_sizes(tasks, -(-fits // len(self.devices)), self.device)
+            # For each device, one thread transfers while the other computes.
+            chunks, workers = cutting.even_chunks(fits, capacity), 2 * len(self.devices)
         else:
             blocks, capacity = cutting.cpu_sizes(tasks)
             borrowed = all(operand.lends for operand in operands)
-            chunks, workers = (
-                cutting.cpu_chunks(fits, capacity, max(blocks), borrowed, tasks[0]),
-                threads.cores(),
-            )
+            workers = max(threads.cores(), len(self.devices))
+            chunks = cutting.cpu_chunks(fits, capacity, max(blocks), borrowed, tasks[0], workers)
 
         stages = tuple(_stage(task, *parts, block) for task, parts, block in zip(tasks, flat, blocks, strict=True))
-        pipeline = programs.compiled(stages, capacity, self.device, has_64_bits(self.device))
+        pipelines = self._compiled(stages, capacity, len(chunks))
         inputs = [leaves if len(chunks) < 3 else list(map(_borrowable, leaves)) for leaves, _ in flat]
         # Spare room in a block holds whatever was there before, unless that could keep a loop running.
         filled = blocks[-1] if any(task.slowness > 1 for task in tasks) else 1
-        collection, advance = Collection(pipeline[-1].packing, fits), progress.expect(tasks[0].kernel, fits)
+        collection, advance = Collection(pipelines[0][-1].packing, fits), progress.expect(tasks[0].kernel, fits)
 
-        def work(chunk: slice) -> None:
+        def work(k: int) -> None:
+            chunk, pipeline = chunks[k], pipelines[k % len(pipelines)]
             packs: Any = None
             with self.precision(), _allowing_nan():
                 for turn, (program, stage, leaves) in enumerate(zip(pipeline, stages, inputs, strict=True)):
@@ -100,7 +105,7 @@ class Host:
                 collection.store(chunk, packs)
             advance(chunk.stop - chunk.start)
 
-        threads.for_each(chunks, work, workers)
+        threads.for_each(range(len(chunks)), work, workers)
         return collection.results()
 
     def tally(
@@ -112,12 +117,13 @@ class Host:
         """
         block, capacity = cutting.tally_sizes(tasks[0], is_accelerator(self.device))
         stage = _stage(tasks[0], *jax.tree.flatten(tasks[0].arguments), block)._replace(table_rows=table_rows)
-        (program,) = programs.compiled((stage,), capacity, self.device, has_64_bits(self.device))
+        pipelines = self._compiled((stage,), capacity, len(spans))
         kept: list[Any] = [None] * len(spans)
         advance = progress.expect(tasks[0].kernel, spans[-1].stop)
 
         def work(k: int) -> None:
             leaves, span = list(map(_borrowable, jax.tree.leaves(tasks[k].arguments))), spans[k]
+            (program,) = pipelines[k % len(pipelines)]
             with self.precision(), _allowing_nan(), np.errstate(all="ignore"):
                 for start in range(span.start, max(span.stop, span.start + 1), capacity):
                     counts, windows = _windows(
@@ -140,6 +146,11 @@ class Host:
     def precision(self) -> Any:
         """A context, for this thread alone, in which JAX keeps 64-bit types."""
         return jax.enable_x64(has_64_bits(self.device))
+
+    def _compiled(self, stages: tuple[programs.Stage, ...], capacity: int, turns: int) -> list[list[programs.Program]]:
+        return [
+            programs.compiled(stages, capacity, device, has_64_bits(device)) for device in self.devices[: max(turns, 1)]
+        ]
 
     def _operand(
         self, array: np.ndarray, batch: tuple[int, ...], rank: int, dtype: np.dtype, source: Values | None, share: bool

@@ -94,13 +94,14 @@ def compiled(stages: tuple[Stage, ...], capacity: int, device: Any, x64: bool) -
     jobs, previous = [], None
     for stage in stages:
         with jax.enable_x64(x64), standard_rules(), jax.disable_jit(False), jax.default_device(device):
-            lowered, previous = _lower(stage, previous, stages[-1].block, capacity)
+            traced, previous = trace(stage, previous, stages[-1].block, capacity)
+            lowered = traced.lower()
         options = CPU_OPTIONS | (REORDERING if stage.reorders else {}) if device.platform == "cpu" else {}
         jobs.append((threads.compiler().submit(lowered.compile, options), previous))
     return [Program(job, packing, capacity, device) for job, packing in jobs]
 
 
-def _lower(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> tuple[Any, Any]:
+def trace(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> tuple[Any, Any]:
     block, spec = stage.block, jax.ShapeDtypeStruct
 
     def read(leaf: Any, array: Array, offset: Array, first: Array) -> Array:
@@ -150,7 +151,7 @@ def _lower(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> t
         packing = Packing.of(results, lanes if stage.fits_last else None)
     room = [spec(*shape) for shape in packing.shapes(capacity)]
     loop.__name__ = getattr(stage.kernel, "__name__", "program")
-    return jax.jit(loop, donate_argnums=3, keep_unused=True).lower(counts, inputs, previous, room), packing
+    return jax.jit(loop, donate_argnums=3, keep_unused=True).trace(counts, inputs, previous, room), packing
 
 
 def _slice(array: Array, start: Array, size: int, axis: int) -> Array:

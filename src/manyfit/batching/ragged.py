@@ -15,6 +15,7 @@ from manyfit.batching import in_trace, reviews
 from manyfit.batching.host import Host
 from manyfit.batching.members import Members
 from manyfit.batching.operands import for_each_fit
+from manyfit.batching.shards import is_batched
 from manyfit.batching.task import Task
 from manyfit.moments import exact_summary
 from manyfit.moments.exact_summary import ExactSummary, Sums
@@ -127,6 +128,8 @@ def solve_exactly(host: Host, layout: Layout, summary: ExactSummary, ridge: Any)
 
 def solve_in_trace(design: Design, rows: Rows, members: Members, method: Method) -> Solution:
     """The fits of each padded length as a batch of their own."""
+    rows = jax.tree.map(lambda leaf: leaf.flat(share=False), rows, is_leaf=is_batched)
+    method = jax.tree.map(lambda leaf: leaf.flat() if is_batched(leaf) else leaf, method, is_leaf=is_batched)
     parts = list(members.by_length()) or [(np.arange(0), 1)]
 
     def solved(part: np.ndarray, length: int) -> Solution:

@@ -14,16 +14,18 @@ from jax import Array, lax
 from manyfit.arithmetic.readings import Reading
 from manyfit.arithmetic.sums import Summing
 from manyfit.arithmetic.twofold import exact_sum
+from manyfit.batching import shards
 from manyfit.batching.conversion import Values
 from manyfit.batching.operands import Operand
 from manyfit.batching.programs import standard_rules
+from manyfit.batching.shards import Batched
 from manyfit.batching.storage import storage_for
 from manyfit.batching.task import Task
 
 
 @dataclass(frozen=True)
 class Traced:
-    """Computes in `dtype`, wherever the arrays are. An array of (1, ...) is shared by all fits."""
+    """Computes in `dtype`, wherever the arrays are."""
 
     dtype: np.dtype
 
@@ -40,27 +42,28 @@ class Traced:
         elif stored.kind == "c":  # Unsigned integers.
             low = array % 2048
             array = lax.complex(*jax.tree.leaves(exact_sum((array - low).astype(self.dtype), low.astype(self.dtype))))
-        flat = _flattened(jnp.asarray(array, stored), batch, rank)
-        return Reading(flat if share else jnp.broadcast_to(flat, (prod(batch), *flat.shape[1:])), unit)
+        return Reading(_batched(jnp.asarray(array, stored), batch, rank), unit)
 
-    def operand(self, array: Any, batch: tuple[int, ...], rank: int) -> Array:
+    def operand(self, array: Any, batch: tuple[int, ...], rank: int) -> Batched:
         """Part of an earlier result, of (*batch, ...) with `rank` axes for each fit."""
-        return _flattened(jnp.asarray(array, self.dtype if array.dtype.kind == "f" else None), batch, rank)
+        return _batched(jnp.asarray(array, self.dtype if array.dtype.kind == "f" else None), batch, rank)
 
     def constant(self, number: Any) -> Any:
         """A basis's number, as a result holds it."""
         return jnp.asarray(number, self.dtype)
 
     def deliver(self, results: Any, batch: tuple[int, ...], front: int = 1) -> Any:
-        assert front == 1
-        return jax.tree.map(
-            lambda a: jnp.broadcast_to(a, (prod(batch), *a.shape[1:])).reshape(batch + a.shape[1:]), results
-        )
+        def shaped(leaf: Any) -> Array:
+            if shards.is_batched(leaf):
+                return leaf.array
+            return jnp.broadcast_to(leaf, (prod(batch), *leaf.shape[1:])).reshape(batch + leaf.shape[1:])
+
+        return jax.tree.map(shaped, results, is_leaf=shards.is_batched)
 
     def run(self, tasks: Sequence[Task], fits: int) -> Any:
         (task,) = tasks
         with standard_rules():
-            return jax.jit(task.kernel)(*task.arguments)
+            return shards.run(task.kernel, task.arguments)
 
     def precision(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -86,8 +89,5 @@ def revisit(kernel: Callable[..., Any], chosen: Array, results: Any, inputs: Any
     return lax.fori_loop(0, (chosen.sum() + size - 1) // size, step, results)
 
 
-def _flattened(array: Array, batch: tuple[int, ...], rank: int) -> Array:
-    core = array.shape[array.ndim - rank :]
-    if prod(array.shape[: array.ndim - rank]) == 1:
-        return array.reshape(1, *core)
-    return jnp.broadcast_to(array, batch + core).reshape(prod(batch), *core)
+def _batched(array: Array, batch: tuple[int, ...], rank: int) -> Batched:
+    return Batched(array[(None,) * (len(batch) + rank - array.ndim)], batch)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from manyfit.cli import compare, fit
+from manyfit.cli import bench, compare, fit
 from manyfit.tables import printable
 
 
@@ -19,7 +19,7 @@ class _Parser(argparse.ArgumentParser):
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = _Parser("manyfit", description="Many least-squares regressions in one call.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (fit, compare):
+    for command in (fit, compare, bench):
         command.add_to(commands)
     options = parser.parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):

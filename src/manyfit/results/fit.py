@@ -267,6 +267,8 @@ class Fit:
         status = self._solution.estimate.status
         if isinstance(status, jax.core.Tracer) or not isinstance(status, np.ndarray | np.generic | jax.Array):
             return f"Fit(names={self.names})"
+        if not getattr(status, "is_fully_addressable", True):
+            return f"Fit(shape={self.shape}, names={self.names}), spread over several processes"
         return printing.table(self)
 
     @property

@@ -6,6 +6,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from manyfit.arithmetic.twofold import is_twofold
@@ -99,10 +100,11 @@ def _row_by_row(request: Request, model: Model, design: Design, solution: Soluti
     index = (np.maximum(owners, 0) * others + np.arange(others)[:, None]).ravel()
 
     def of_group(backend: Backend, array: Any, rank: int) -> Any:
-        flat = backend.operand(
-            np.ascontiguousarray(array) if isinstance(array, np.ndarray) and array.strides[0] else array, batch, rank
-        )
-        return flat.selected(index) if isinstance(flat, Operand) else flat if len(flat) == 1 else flat[index]
+        if isinstance(backend, Traced):
+            return backend.operand(jnp.moveaxis(array[np.maximum(owners, 0)], 0, len(batch) - 1), every_row, rank)
+        array = np.asarray(array)
+        flat = backend.operand(np.ascontiguousarray(array) if array.strides[0] else array, batch, rank)
+        return flat.selected(index) if isinstance(flat, Operand) else flat
 
     results = _run(request, model, design, solution, aligned, of_group)
     return [result.__array_namespace__().where(owners < 0, np.nan, result[..., 0]) for result in results]

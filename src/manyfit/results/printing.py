@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
+import jax
 import numpy as np
 
 from manyfit.status import Status, tally
@@ -29,7 +30,7 @@ def table(fit: Any, edge: int = 3) -> str:
     status, fits = np.asarray(fit.status), prod(fit.shape)
     shown = np.arange(fits) if fits <= 2 * edge + 1 else np.r_[:edge, fits - edge : fits]
     places = np.unravel_index(shown, fit.shape) if fit.shape else None
-    few = fit._unlabelled()[places]
+    few = jax.tree.map(np.asarray, fit._unlabelled())[places]
     count = "1 fit" if fits == 1 else f"{fits:,} fits"
     title = f"Fit: {count}" + f" of shape {status.shape}" * (status.ndim > 1) + f", {tally(status)}" * (fits > 0)
     labels = [[keys.text(place) for place in along] for keys, along in zip(fit._axes(), places or (), strict=True)]

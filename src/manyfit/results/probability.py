@@ -62,9 +62,12 @@ def fdr(pvalues: Any, axis: int | tuple[int, ...] | None = None) -> Any:
 
 def _elementwise(kernel: Callable[..., Any], dtype: np.dtype, *arguments: Any) -> Any:
     backend, shape = choose(arguments, dtype), np.broadcast_shapes(*map(np.shape, arguments))
-    if not isinstance(backend, Host):
-        arrays = tuple(jax.numpy.broadcast_to(jax.numpy.asarray(argument, dtype), shape) for argument in arguments)
-        return backend.run([Task(kernel, arrays, 0)], 1)
-    flat = tuple(np.broadcast_to(np.asarray(argument, dtype), shape).flatten() for argument in arguments)
-    task = Task(kernel, for_each_fit(flat, math.prod(shape)), 64, lanes=256, slowness=2)
+    arrays = [array if isinstance(array, jax.Array) else np.asarray(array, dtype) for array in arguments]
+    if isinstance(backend, Host):
+        flat = for_each_fit(
+            tuple(np.broadcast_to(np.asarray(a, dtype), shape).flatten() for a in arrays), math.prod(shape)
+        )
+    else:
+        flat = tuple(backend.operand(array.astype(dtype), shape, 0) for array in arrays)
+    task = Task(kernel, flat, 64, lanes=256, slowness=2)
     return backend.deliver(backend.run([task], math.prod(shape)), shape)[()]

@@ -125,14 +125,12 @@ class Accumulator:
         self, kinds: dict[str, str], shape: tuple[int, ...], design: Design, summary: ExactSummary
     ) -> Accumulator:
         if self._summary and (kinds, shape) != (self._kinds, self._shape):
-            was, now = (self._shape, shape) if kinds == self._kinds else (self._kinds, kinds)
-            raise ValueError(
-                f"the rows so far had {'a batch of' if kinds == self._kinds else 'the inputs'} {was}, but these have {now}"
+            what, was, now = (
+                ("a batch of", self._shape, shape) if kinds == self._kinds else ("the inputs", self._kinds, kinds)
             )
-        if self._summary and summary.level.dtype != self._summary.level.dtype:
-            raise TypeError(
-                f"the rows so far were summed in {self._summary.level.dtype}, and these in {summary.level.dtype}; pass dtype="
-            )
+            raise ValueError(f"the rows so far had {what} {was}, but these have {now}")
+        if self._summary and (dtype := self._summary.level.dtype) != summary.level.dtype:
+            raise TypeError(f"the rows so far were summed in {dtype}, but not these; pass dtype= to the Accumulator")
         before = self._summary or jax.tree.map(np.zeros_like, summary)
         shapes.require_countable(int((before.sums.nobs.astype(np.int64) + summary.sums.nobs).max(initial=0)))
         result = Accumulator(self._basis, **self._options)

@@ -1,8 +1,8 @@
 """The closed forms against gradient descent, on the same data."""
 
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from manyfit.results.fit import Fit
 from manyfit.solvers.descent import GradientDescent
 from manyfit.status import tally
 from manyfit.tables import lines_of
+from manyfit.workflows.stopwatch import timed
 
 Solver = str | GradientDescent
 SOLVERS: dict[str, Solver] = {
@@ -28,7 +29,6 @@ SOLVERS: dict[str, Solver] = {
     "gd": "gd",
 }
 SAMPLE = 200  # Fits whose conditioning and loss curves are looked at.
-TIMING_SECONDS = 0.5
 
 
 class Result(NamedTuple):
@@ -99,7 +99,7 @@ def compare(
         jax.block_until_ready(fit.coef)
         return fit
 
-    timings = {name: _timed(run, solver) for name, solver in chosen.items()}
+    timings = {name: timed(partial(run, solver)) for name, solver in chosen.items()}
     fits = {name: fit for name, (fit, _, _) in timings.items()}
     by_qr = [fits[name] for name, solver in chosen.items() if solver == "qr"]
     exact = jax.device_get((by_qr[0] if by_qr else run("qr"))._unlabelled())
@@ -136,22 +136,12 @@ def compare(
             excess = np.median((history - least[sample, None]) / variance[sample, None], 0)
             # The time is measured at a few step counts, and interpolated between them.
             counts = sorted({0, traced.max_steps // 100, traced.max_steps // 10} - {traced.max_steps})
-            spent = [min(_timed(run, replace(descent, max_steps=count))[2], seconds) for count in counts]
+            spent = [min(timed(partial(run, replace(descent, max_steps=count)))[2], seconds) for count in counts]
             times = np.interp(range(len(excess)), [*counts, traced.max_steps], np.maximum.accumulate([*spent, seconds]))
         courses.append(
             plots.Course(name, excess, times, condition, None if steps is None else steps[sample], ok[sample])
         )
     return Comparison(fits, results, courses)
-
-
-def _timed(run: Callable[[Solver], Fit], solver: Solver) -> tuple[Fit, float, float]:
-    """The fit, the time of the first call, and the best of up to five more."""
-    times: list[float] = []
-    while len(times) < 2 or (len(times) < 6 and sum(times[1:]) < TIMING_SECONDS):
-        start = time.perf_counter()
-        fit = run(solver)
-        times.append(time.perf_counter() - start)
-    return fit, times[0], min(times[1:])
 
 
 def _flat(fit: Fit, values: Any) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Timing the main workloads on the devices at hand, beside whichever peers are installed."""

@@ -1,0 +1,124 @@
+"""Running the workloads: per device, solver, precision and place of the data."""
+
+import time
+import warnings
+from collections.abc import Iterator
+from functools import cache, partial
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from manyfit.batching import host, threads
+from manyfit.bench import workloads
+from manyfit.status import FitWarning
+from manyfit.workflows.stopwatch import timed
+
+SIZES = [
+    ("designs", (200_000, 32, 3)),
+    ("designs", (50_000, 64, 8)),
+    ("designs", (1_000, 1_024, 48)),
+    ("curves", (100_000, 64, 3)),
+    ("shared", (100_000, 128, 3)),
+    ("gaps", (30_000, 128, 3)),
+    ("groups", (50_000, 40, 2)),
+    ("rolling", (1_000, 2_500, 60)),
+    ("descent", (5_000, 64, 4)),
+]
+SOLVERS = ("auto", "cholesky", "qr", "gd")
+PROBE_BYTES = 2**28
+
+
+class Case(NamedTuple):
+    device: Any
+    workload: str
+    size: tuple[int, ...]
+    solver: str
+    dtype: str
+    data: str  # Where they start: "host" or "device".
+
+
+class Timing(NamedTuple):
+    compile_seconds: float  # What the first call took beyond a later one.
+    seconds: float
+    fits_per_second: float
+    bandwidth_share: float  # The rate at which the input is read, over that of a plain sum or transfer.
+    digits: float  # Of agreement with the first peer in float64: the median over fits of the worst coefficient.
+    peers: dict[str, float]  # Each one's time over ours.
+
+
+def devices() -> list[Any]:
+    """One of each kind."""
+    return list(
+        {
+            (d.platform, d.device_kind): d
+            for d in [*jax.local_devices(backend="cpu")[::-1], *jax.local_devices()[::-1]]
+        }.values()
+    )
+
+
+def cases(quick: bool) -> Iterator[Case]:
+    """A quick run has a fifth of the fits, and varies the solver and precision on the first workload alone."""
+    for device, (k, (name, (fits, *size))) in product(devices(), enumerate(SIZES)):
+        dtypes = ["float64"] * host.has_64_bits(device) + ["float32"]
+        for solver, dtype, data in product(
+            SOLVERS if name in ("designs", "curves") else SOLVERS[:1], dtypes, ["host", "device"]
+        ):
+            changes = (solver != "auto") + (dtype != dtypes[0]) + (data != "host")
+            if not quick or changes <= (k == 0):
+                yield Case(device, name, (fits // 5 if quick else fits, *size), solver, dtype, data)
+
+
+class Bench:
+    """It keeps the data and the peers' times of the last workload."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Any, ...] = ()
+        self._peers: dict[Any, float] = {}
+
+    def time(self, case: Case) -> Timing:
+        if self._last[:2] != case[1:3]:
+            made = getattr(workloads, case.workload)(*case.size)
+            self._last, self._peers = (*case[1:3], made, made.peers[0].run(*made.arrays)), {}
+        workload, wanted = self._last[2:]
+        arrays = [a.astype(case.dtype, copy=False) if a.dtype.kind == "f" else a for a in workload.arrays]
+        options = {"solver": case.solver, "dtype": case.dtype, "device": case.device}
+        with jax.enable_x64(case.dtype == "float64"), warnings.catch_warnings():
+            warnings.simplefilter("ignore", FitWarning)
+            if case.data == "device":
+                arrays = [jax.device_put(a, case.device) if a.dtype.kind == "f" else a for a in arrays]
+            coef, first, seconds = timed(partial(workload.ours, *arrays, **options))
+            ratios = {
+                peer.name: self._peer(peer, case, arrays) / seconds
+                for peer in workload.peers
+                if case.data == "host" or peer.on_device
+            }
+        errors = abs(np.asarray(coef) - wanted).max(-1) / abs(wanted).max(-1)
+        return Timing(
+            max(first - seconds, 0),
+            seconds,
+            prod(wanted.shape[:-1]) / seconds,
+            sum(array.nbytes for array in arrays) / seconds / bandwidth(case.device, case.data),
+            float(-np.log10(max(np.median(np.nan_to_num(errors, nan=1)), np.finfo(case.dtype).eps))),
+            ratios,
+        )
+
+    def _peer(self, peer: workloads.Peer, case: Case, arrays: list[Any]) -> float:
+        if (key := (peer.name, case.device, case.dtype, case.data)) not in self._peers:
+            with jax.default_device(case.device):
+                self._peers[key] = timed(partial(peer.run, *arrays))[2]
+            time.sleep(0.15)  # BLAS threads spin on for a while, and would be timed with us.
+        return self._peers[key]
+
+
+@cache
+def bandwidth(device: Any, data: str) -> float:
+    """Bytes per second: of a plain sum where the data are, or of their transfer from the host to an accelerator."""
+    values = np.ones(PROBE_BYTES // 4, np.float32)
+    if not host.is_accelerator(device):
+        parts = np.array_split(values.view(np.int64), threads.cores())
+        return PROBE_BYTES / timed(lambda: threads.for_each(parts, np.ndarray.max, len(parts)))[2]
+    put = partial(jax.device_put, values, device)
+    return PROBE_BYTES / timed(put if data == "host" else partial(jax.jit(jax.numpy.sum), put()))[2]

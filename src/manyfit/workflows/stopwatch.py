@@ -1,0 +1,19 @@
+"""Timing a call, with compiling apart."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+SECONDS = 0.3  # For all the repeats.
+
+
+def timed(run: Callable[[], Any]) -> tuple[Any, float, float]:
+    """The result, the time of the first call, and the best of up to five more."""
+    times: list[float] = []
+    while len(times) < 2 or (len(times) < 6 and sum(times[1:]) < SECONDS):
+        start = time.perf_counter()
+        result = jax.block_until_ready(run())
+        times.append(time.perf_counter() - start)
+    return result, times[0], min(times[1:])
