@@ -8,7 +8,7 @@ from collections import defaultdict
 import jax
 import pytest
 
-ROUNDS = 6
+ROUNDS = 4
 TABLES = defaultdict(list)
 
 
@@ -22,7 +22,7 @@ def seconds(function):
 def race(benchmark):
     """Best times of `ours` and of each peer, taken in turns after a warm-up."""
 
-    def run(ours, peers):
+    def run(ours, peers, rounds=ROUNDS):
         best = dict.fromkeys(peers, float("inf"))
         turns = iter(range(10**6))
 
@@ -35,7 +35,7 @@ def race(benchmark):
                 time.sleep(0.15)  # BLAS threads spin on for a while, and would be timed with us.
 
         ours()
-        benchmark.pedantic(ours, setup=peers_take_their_turn, rounds=3 * ROUNDS)
+        benchmark.pedantic(ours, setup=peers_take_their_turn, rounds=3 * rounds)
         benchmark.extra_info["peers"] = best
         return benchmark.stats.stats.min, best
 

@@ -24,6 +24,9 @@ FIRST_CALLS = {
         "mf.lstsq(X, y)",
     ),
     "first call, careful path": (X_AND_Y.format(fits=100, p=3), "mf.lstsq(X, y, solver='qr')"),
+    "first call, groups": (X_AND_Y.format(fits=100, p=1), "mf.fit(X.ravel(), y.ravel(), by=np.arange(y.size) % 99)"),
+    "first call, windows": (X_AND_Y.format(fits=100, p=1), "mf.rolling(X[..., 0], y, window=20)"),
+    "first call, under jit": (X_AND_Y.format(fits=100, p=3), "jax.block_until_ready(jax.jit(mf.lstsq)(X, y))"),
     "30 batch sizes, first call included": (
         X_AND_Y.format(fits=30_000, p=3) + "; y += X.sum(-1)",
         "for k in np.geomspace(2, 30_000, 30).astype(int): mf.lstsq(X[:k], y[:k])",
@@ -79,3 +82,24 @@ print(peak() - before - sum(leaf.nbytes for leaf in jax.tree.leaves(fit)))"""
         "Start-up and small calls",
         {"What": "memory beyond 4 GB of input and the results", "Result": f"{extra / 1e6:.0f} MB"},
     )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory as Linux reports it")
+def test_a_billion_rows(benchmark, report):
+    code = """import manyfit as mf
+accumulator, noise, spent = mf.Accumulator(), rng.normal(size=10**6), 0
+for chunk in range(1000):
+    x = 1.7e9 + np.arange(chunk * 10**6, (chunk + 1) * 10**6)
+    y, start = 5 + 2e-3 * x + noise * (-1) ** chunk, time.perf_counter()
+    accumulator = accumulator.update(x, y)
+    spent += time.perf_counter() - start
+fit = accumulator.fit()
+assert fit.ok and fit.nobs == 10**9 and abs(fit.coef[1] - 2e-3) < 1e-12 and abs(fit.sigma - noise.std()) < 1e-4
+print(spent, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"""
+    run = subprocess.run
+    output = benchmark.pedantic(
+        lambda: run([sys.executable, "-c", PRELUDE + code], capture_output=True, check=True), rounds=1
+    )
+    seconds, peak = map(float, output.stdout.split())
+    result = f"{1e3 / seconds:.0f} million rows a second, in {peak / 1e6:.0f} MB"
+    report("Start-up and small calls", {"What": "accumulating a billion rows", "Result": result})

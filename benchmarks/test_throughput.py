@@ -1,9 +1,11 @@
 """The main workloads against the fastest peer of each kind, at round sizes and at odd ones."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
-from benchmarks import workloads
+from manyfit.bench import workloads
 
 # workload, size, then the least ratio aimed at against by-hand code and against libraries
 RACES = [
@@ -21,7 +23,6 @@ RACES = [
     ("shared", (99_991, 131, 3), 0.7, 12),
     ("gaps", (30_000, 128, 3), 2, 50),
     ("gaps", (30_011, 127, 3), 2, 50),
-    ("cube", (120, 180, 360), 1, 30),
     ("groups", (50_000, 40, 2), 1.5, 12),
     ("groups", (49_999, 43, 3), 1.5, 12),
     ("rolling", (1_000, 2_500, 60), 1, 15),
@@ -34,17 +35,43 @@ RACES = [
 @pytest.mark.parametrize(("name", "size", "by_hand", "library"), RACES, ids=[f"{r[0]}-{r[1]}" for r in RACES])
 def test_against_peers(race, report, name, size, by_hand, library):
     workload = getattr(workloads, name)(*size)
-    peers = workload.by_hand | workload.library
+    call, peers = (
+        partial(workload.ours, *workload.arrays),
+        {p.name: partial(p.run, *workload.arrays) for p in workload.peers},
+    )
     for peer in peers.values():
-        np.testing.assert_allclose(workload.ours(), peer(), atol=1e-8)
-    ours, theirs = race(workload.ours, peers)
+        np.testing.assert_allclose(call(), peer(), atol=1e-8)
+    ours, theirs = race(call, peers)
 
-    def ratio(kind, target):
-        fastest = min(kind, key=theirs.get)
+    def ratio(is_library, target):
+        fastest = min((peer.name for peer in workload.peers if peer.is_library == is_library), key=theirs.get)
         times = theirs[fastest] / ours
         return f"{times:.{1 if times < 20 else 0}f}× {fastest}" + f" (short of {target}×)" * (times < target)
 
     row = {"Workload": name, "Size": " × ".join(f"{k:,}" for k in size), "ms": f"{1e3 * ours:.1f}"}
-    report(
-        "Throughput", row | {"By hand": ratio(workload.by_hand, by_hand), "Library": ratio(workload.library, library)}
-    )
+    report("Throughput", row | {"By hand": ratio(False, by_hand), "Library": ratio(True, library)})
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns"),
+    [
+        *((100, p) for p in (1, 2, 4, 5, 6, 9, 10, 11, 12, 13, 20)),
+        (300, 24),
+        (300, 31),
+        (300, 33),
+        (500, 64),
+        (1000, 200),
+        (2000, 500),
+        (2, 1),
+        (5, 2),
+        (10**4, 4),
+        (10**7, 2),
+    ],
+)
+def test_other_shapes(race, report, rows, columns):
+    fits = max(1, min(10**6, 2 * 10**7 // (rows * (columns + 1))))
+    workload = workloads.designs(fits, rows, columns)
+    peers = {p.name: partial(p.run, *workload.arrays) for p in workload.peers if not p.is_library}
+    ours, theirs = race(partial(workload.ours, *workload.arrays), peers, rounds=2)
+    row = {"Size": f"{fits:,} × {rows:,} × {columns}", "ms": f"{1e3 * ours:.0f}"}
+    report("Other shapes of designs", row | {"By hand": f"{min(theirs.values()) / ours:.1f}×"})

@@ -6,6 +6,7 @@ It needs JAX 0.10.2 or 0.11.2 with the matching plugin:
     python scripts/compile_for_h100.py [FOLDER FOR THE COMPILED TEXTS]
 """
 
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -78,7 +79,10 @@ def report(name: str, dtype: str, device: Any, folder: Path | None) -> None:
 
 
 def main() -> None:
+    os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"  # The compiler needs none of CUDA's libraries.
+    jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_x64", True)
+    jax.devices()  # This loads the plugin.
     (device,) = topologies.get_topology_desc("h100", "cuda", target_config=H100, topology="1x1x1").devices
     print("| Workload | Precision | Fusions | Outside loops | Their traffic ÷ input | Temporary memory ÷ input |")
     print("|---|---|---|---|---|---|")

@@ -11,6 +11,16 @@ ROOT = Path(__file__).parents[1]
 os.environ["MPLBACKEND"] = "agg"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--as-accelerator", action="store_true", help="run every test on the path of GPUs and TPUs")
+
+
+@pytest.fixture(autouse=True)
+def path_asked_for(request):
+    if request.config.getoption("--as-accelerator"):
+        request.getfixturevalue("as_accelerator")
+
+
 @pytest.fixture(autouse=True)
 def no_figures_left_open():
     yield

@@ -28,7 +28,7 @@ from manyfit.workflows.folds import Forward, KFold
 from manyfit.workflows.rolling import rolling
 from manyfit.workflows.selection import Selection, select
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Accumulator",
     "Basis",

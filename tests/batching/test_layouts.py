@@ -1,12 +1,14 @@
 """However a batch is shaped, stored and cut, each fit gets its own answer."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
 
 import manyfit as mf
 from manyfit import Status
-from manyfit.batching import programs, tall
+from manyfit.batching import programs, reviews, tall
 from tests.checks import assert_close, assert_keeps_promise, each_by_numpy, flagged, powers, with_ones
 
 pytestmark = pytest.mark.core
@@ -167,3 +169,18 @@ def test_the_accelerator_path_agrees(many, as_accelerator):
     assert_close(fit.coef, wanted, 1e-9, 1e-12)
     assert_close(fit.predict([0, 1]), wanted.cumsum(1), 1e-9, 1e-12)
     assert_close(mf.fit(x[0], y).coef, each_by_numpy(with_ones(x[0]), y), 1e-9, 1e-12)
+
+
+def test_a_memory_map_is_never_held_whole_and_shows_progress(tmp_path, monkeypatch, capsys, rng):
+    """Not even for a fit in doubt, as a perfect one is."""
+    monkeypatch.setattr(tall, "HELD_BYTES", 0)
+    monkeypatch.setattr(reviews, "_task", None)
+    rows = tall.TALL_BYTES // 16 + 1234
+    data = np.lib.format.open_memmap(tmp_path / "data.npy", "w+", float, (3, rows))
+    data[0] = 1e6 + rng.integers(0, 1000, rows)
+    data[1:] = 5 + 2 * data[0], rng.normal(size=rows)
+    data = np.load(tmp_path / "data.npy", mmap_mode="r")
+    fit = mf.fit(data[0], data[1:], progress=True)
+    assert_close(fit.coef, [[5, 2], np.polynomial.Polynomial.fit(data[0], data[2], 1).convert().coef], 1e-9)
+    assert fit.sigma[0] == 0 and fit.ok.all()
+    assert re.search("Fitting .* 100%", capsys.readouterr().err)

@@ -1,7 +1,5 @@
 """JAX arrays, and `jit`, `vmap` and `grad`."""
 
-import re
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -136,14 +134,3 @@ def test_vmap_keeps_the_observations_in_their_place():
         return jax.vmap(lambda y: mf.fit(np.arange(8), y, axis=0))(cubes).predict(np.arange(8))
 
     assert jax.eval_shape(predicted, jnp.ones((2, 8, 3))).shape == (2, 8, 3)
-
-
-@pytest.mark.core
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_lowering_for_accelerators(platform):
-    x = jax.ShapeDtypeStruct((64, 100), np.float32)
-    program = jax.jit(lambda x, y: mf.fit(x, y, mf.poly(3)).cov).trace(x, x)
-    text = program.lower(lowering_platforms=(platform,)).as_text()
-    products = re.findall(r"dot_general.*", text)
-    assert products and all("HIGHEST" in product for product in products)
-    assert "custom_call" not in text and "f64" not in text

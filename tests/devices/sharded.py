@@ -10,6 +10,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as Spec
 
 import manyfit as mf
+from manyfit.batching.programs import Program
 from tests.checks import assert_close, gappy_curves
 
 COLLECTIVES = re.compile("all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter")
@@ -56,8 +57,8 @@ def check_nothing_is_communicated(kind):
 
 def check_a_numpy_batch_is_spread():
     x, y = (np.tile(array, (2000, 1, 1)) for array in problem())
-    used, call = set(), mf.batching.programs.Program.__call__
-    mf.batching.programs.Program.__call__ = lambda self, *inputs: used.add(self.device) or call(self, *inputs)
+    used, call = set(), Program.__call__
+    Program.__call__ = lambda self, *inputs: used.add(self.device) or call(self, *inputs)
     fit = mf.fit(x[::2, 2:6], y[::2, 2:6], device="all")
     assert used == set(jax.local_devices())
     assert_close(fit.coef, mf.fit(x[::2, 2:6], y[::2, 2:6]).coef, 0)

@@ -26,7 +26,7 @@ class Summing(Enum):
 
     LANES = (256, 11)  # On a CPU, compiled with leave to spread each run over the vector lanes.
     IN_ORDER = (64, 7)  # On a CPU, for programs whose arithmetic must not be reordered.
-    MATRIX = (64, 0)  # On accelerators: matrix products and plain sums.
+    MATRIX = (64, 6)  # On accelerators: plain sums, which the compiler fuses, or else matrix products.
 
     @property
     def run(self) -> int:

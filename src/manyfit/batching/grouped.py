@@ -37,9 +37,9 @@ def solve(host: Host, design: Design, rows: Rows, groups: Groups, method: Method
 
 
 class _Census(NamedTuple):
-    nobs: np.ndarray
-    invalid: np.ndarray
-    means: np.ndarray  # Of y, then of the atoms. This and each of `spares` are as long as a table.
+    nobs: Any
+    invalid: Any
+    means: Any  # Of y, then of the atoms. This and each of `spares` are as long as a table.
     spares: tuple[np.ndarray, ...]  # For each span.
 
 

@@ -83,8 +83,8 @@ class Groups:
         first, *others = coded.values()
         places, parts = first.codes, [first.labels]
         for labels, more in others:
-            pairs = np.ma.array(places.astype(np.int64) * len(labels) + more, mask=(places < 0) | (more < 0))
-            pairs, places = codes.encode(pairs, "by")
+            combined = np.ma.array(places.astype(np.int64) * len(labels) + more, mask=(places < 0) | (more < 0))
+            pairs, places = codes.encode(combined, "by")
             parts = [*(part[pairs // len(labels)] for part in parts), labels[pairs % len(labels)]]
 
         as_given = dict(zip(given, parts, strict=True))

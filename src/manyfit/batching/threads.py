@@ -24,10 +24,11 @@ def _helpers() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count() or 1, "manyfit")
 
 
-def for_each(items: Sequence[Item], work: Callable[[Item], None], threads: int) -> None:
+def for_each(items: Sequence[Item], work: Callable[[Item], object], threads: int) -> None:
     """Do the work on this thread and some helpers. An error or Ctrl-C stops all after their current item."""
     if len(items) == 1:
-        return work(items[0])
+        work(items[0])
+        return
     remaining, lock = iter(items), threading.Lock()
 
     def drain() -> None:
@@ -47,4 +48,3 @@ def for_each(items: Sequence[Item], work: Callable[[Item], None], threads: int) 
     for helper in helpers:
         if not helper.cancel():  # One that never started is queued behind another call's work.
             helper.result()
-    return None

@@ -138,7 +138,7 @@ def rolling(series: int, rows: int, window: int) -> Workload:
 
 def descent(fits: int, rows: int, columns: int, steps: int = 500, step: float = 0.1) -> Workload:
     """A fixed number of plain gradient steps."""
-    solver = GradientDescent(step, momentum=False, standardize=False, tol=0, max_steps=steps)
+    plain = GradientDescent(step, momentum=False, standardize=False, tol=0, max_steps=steps)
 
     def walk(slope: Callable[[jax.Array], jax.Array], X: jax.Array) -> jax.Array:
         return jax.lax.fori_loop(0, steps, lambda _, w: w - step * slope(w), jnp.zeros_like(X[0]))
@@ -152,7 +152,7 @@ def descent(fits: int, rows: int, columns: int, steps: int = 500, step: float = 
 
     return Workload(
         designs(fits, rows, columns).arrays,
-        lambda X, y, **options: lstsq(X, y, **options | {"solver": solver}).coef,
+        lambda X, y, solver=None, **options: lstsq(X, y, solver=plain, **options).coef,
         [
             Peer("jit(vmap) on XᵀX", peers.mapped(on_cross_products), on_device=True),
             Peer("jit(vmap) of jax.grad", peers.mapped(by_autodiff), True, on_device=True),

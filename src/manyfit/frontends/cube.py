@@ -43,7 +43,7 @@ def fit_along(
     of_rows = {name: predictors[name] for name in plan.predictors}
     weights = [] if options.get("weights") is None else [_along(xr, array, dim, options.pop("weights"), "weights")]
     of_fits = {name: options.pop(name) for name in ("ridge", "lasso") if isinstance(options.get(name), xr.DataArray)}
-    if loose := [name for name in ("ridge", "lasso") if np.ndim(options.get(name))]:
+    if loose := [name for name in ("ridge", "lasso") if np.ndim(options.get(name, 0))]:
         raise TypeError(f"{loose[0]} must be a number or a DataArray, whose dimensions say which fit gets which")
 
     names = plan.names(options.get("intercept", True))
@@ -52,10 +52,8 @@ def fit_along(
     is_lazy = any(values.chunks is not None for values in [*inputs, *of_fits.values()])
     checked = with_defaults(options)  # Mistakes show now, not when a lazy result is computed.
     Response.of(checked["response"])
-    Method.of(
-        *(of_fits.get(name, checked[name]) for name in ("solver", "loss", "cov", "ridge", "lasso", "nonnegative")),
-        dtype,
-    )
+    settings = checked | of_fits
+    Method.of(*[settings[name] for name in ("solver", "loss", "cov", "ridge", "lasso", "nonnegative")] + [dtype])
     results = xr.apply_ufunc(
         compute,
         *(values if values.chunks is None else values.chunk(_whole_along(values, dim)) for values in inputs),

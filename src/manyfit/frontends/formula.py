@@ -72,7 +72,8 @@ class Formula:
 
     def basis(self, with_categories: Collection[str]) -> Basis:
         """A column among `with_categories` needs no wrapping."""
-        present, bases = {frozenset(term) for term in self.terms} | ({frozenset()} if self.intercept else set()), []
+        present = {frozenset(term) for term in [*self.terms, *[()] * self.intercept]}
+        bases = []
         for term in self.terms:
             factors = []
             for factor in term:

@@ -1,7 +1,7 @@
 """`fit_table`: a formula on a dataframe."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -91,7 +91,9 @@ def fit_table_quietly(table: Any, formula: str, by: Any = None, weights: Any = N
         )
         result = Fit(solution, replace(each[0]._design, transforms=transforms), each[0]._model)
     return TableFit(
-        *(getattr(result, field.name) for field in fields(Fit)),
+        result._solution,
+        result._design,
+        result._model,
         _keys_of(model.responses) if groups is None else groups.keys,
         groups is not None,
         columns.library_of(table),

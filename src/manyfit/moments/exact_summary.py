@@ -68,7 +68,7 @@ def _moved(layout: Layout, new: Array, sums: Sums, old: Twofold) -> Sums:
     size, rows = layout.size, layout.expansion.rows
     old = jax.tree.map(lambda own, any_other: jnp.where(sums.nobs > 0, own, any_other), old, Twofold.of(new))
     moved = -old + new
-    change = expansion_at(layout, moved[:-1]) - np.eye(size, dtype=new.dtype)[rows, :, None]
+    change: Any = expansion_at(layout, moved[:-1]) - np.eye(size, dtype=new.dtype)[rows, :, None]
     if any(is_raw := [layout.is_raw(column) for column in ((), *layout.columns)]):
         lowered = expansion_at(layout, Twofold.of(new[:-1])) - expansion_at(layout, old[:-1])
         change = jax.tree.map(partial(jnp.where, np.array(is_raw)[:, None]), lowered, change)
@@ -88,6 +88,7 @@ def sum_rows(design: Design, rows: Rows, origin: Array, level: Array) -> Sums:
 def _sum_one(design: Design, rows: Rows, origin: Array, level: Array) -> Sums:
     info, unit = jnp.finfo(design.layout.dtype), design.layout.response
     in_use = screen(rows)
+    assert in_use.invalid is not None
     columns = exact_columns(design, rows.predictors, origin, in_use.used[0], lowered=True)
     y, size = rows.y.exact(level).map(in_use.keep), in_use.keep(abs(rows.y.numbers()))
     values, sizes, errors = scaled(columns[:3], columns.exponent[:, None])

@@ -124,7 +124,7 @@ def summarise_tiles(design: Design, tile: Tile) -> Summary:
         terms *= jnp.where(decays, outward(tile.head_decay, jnp.ones_like(tile.head_decay)).reshape(width, -1), 1)
         steps = jnp.where(decays, outward(jnp.ones_like(tile.tail_decay), tile.tail_decay).reshape(width, -1), 1)
 
-    def add_row(total: Array, k: Array) -> tuple[Array, Array]:
+    def add_row(total: Array, k: Any) -> tuple[Array, Array]:
         total = (
             total
             if tile.tail_decay is None

@@ -101,7 +101,8 @@ def solve(layout: Layout, summary: ExactSummary, ridge: Array | None) -> Solutio
     coef = jnp.where(promise.is_zero(error, coef, spread, unit_stderr), 0, coef)
     total_norm = jnp.where(has_constant, jnp.where(is_flat, 0, centred[-1]), y_norm)
     coef, unit_stderr = (jnp.where(usable & determined, values, jnp.nan) for values in (coef, unit_stderr))
-    fitted = (-working[-1], stored_level, jnp.where(is_rounding | is_exact, 0, residual), total_norm)
+    results = (-working[-1], jnp.where(is_rounding | is_exact, 0, residual), total_norm)
+    fitted, residual_norm, total_norm = (jnp.where(usable, values, jnp.nan) for values in results)
     return Solution(
         Geometry(
             origin,
@@ -118,7 +119,10 @@ def solve(layout: Layout, summary: ExactSummary, ridge: Array | None) -> Solutio
         ),
         Estimate(
             coef,
-            *(values if values is stored_level else jnp.where(usable, values, jnp.nan) for values in fitted),
+            fitted,
+            stored_level,
+            residual_norm,
+            total_norm,
             mean,
             status,
             code(holds | ~usable, Doubt.NONE, Doubt.DIGITS),

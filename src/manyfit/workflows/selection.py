@@ -196,7 +196,7 @@ def _held_out(
         total = series.total(scored * np.where(scored != 0, residuals, 0) ** 2)
         return np.where(np.isin(fit.status, [Status.NOT_CONVERGED, Status.INACCURATE]), np.nan, total)
 
-    errors, total = [], 0.0
+    errors, total = [], np.zeros(())
     with np.errstate(all="ignore"):
         for train, held_out in folds.splits(position, count):
             scored = np.where(held_out, weights, 0)
