@@ -55,7 +55,7 @@ def test_against_peers(race, report, name, size, by_hand, library):
 @pytest.mark.parametrize(
     ("rows", "columns"),
     [
-        *((100, p) for p in (1, 2, 4, 5, 6, 9, 10, 11, 12, 13, 20)),
+        *((100, p) for p in (1, 5, 11, 20)),
         (300, 24),
         (300, 31),
         (300, 33),

@@ -1,7 +1,9 @@
 import os
 import sys
+import tempfile
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -9,6 +11,16 @@ from manyfit.batching import host
 
 ROOT = Path(__file__).parents[1]
 os.environ["MPLBACKEND"] = "agg"
+
+
+def pytest_configure(config):
+    """Compiling takes most of the time, so the processes of one run share what they have compiled."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 def pytest_addoption(parser):
@@ -19,6 +31,8 @@ def pytest_addoption(parser):
 def path_asked_for(request):
     if request.config.getoption("--as-accelerator"):
         request.getfixturevalue("as_accelerator")
+    if request.node.get_closest_marker("cpu") and host.is_accelerator(jax.devices()[0]):
+        pytest.skip("it is about how a CPU cuts a batch")
 
 
 @pytest.fixture(autouse=True)

@@ -14,8 +14,12 @@ def assert_holds(*verdicts, may_flag=False):
     assert any(verdict.statuses["OK"] for verdict in verdicts)
 
 
-# Each family takes seconds to compile, so here every other one stands for all.
-@pytest.mark.parametrize("family", [*FAMILIES[::2], FAMILIES[13], FAMILIES[17]], ids=str)
+# Each family takes seconds to compile, so by default a few stand for all.
+@pytest.mark.parametrize(
+    "family",
+    [pytest.param(f, marks=() if k in (0, 2, 6, 10, 13, 16, 17) else pytest.mark.slow) for k, f in enumerate(FAMILIES)],
+    ids=str,
+)
 def test_default(family):
     fits = 20 if family.shared or family.rows * family.size > 200 else 100
     assert_holds(*(trials.judge(family, fits, seed) for seed in range(5 if family.shared else 1)))
@@ -38,8 +42,7 @@ def test_accelerator_path(as_accelerator, family):
     assert_holds(trials.judge(family, 100, 2))
 
 
-@pytest.mark.core
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", [pytest.param("float32", marks=pytest.mark.core), "float64"])
 def test_under_jit(dtype):
     def jitted(family, *arrays):
         with jax.enable_x64(dtype == "float64"):

@@ -115,6 +115,9 @@ class Call:
             raise ValueError(f"with by=, x and weights must be single columns; they make a batch of {aligned.batch}")
         batch = (*aligned.batch, aligned.rows) if per_row else aligned.batch if groups is None else (len(groups),)
 
+        for name in ("ridge", "lasso"):
+            if groups is not None and not per_row:
+                groups.keys.require_as_index(given[name], name)
         penalties = [
             None if given[n] is None else shapes.per_fit(given[n], n, batch, axis if per_row else None)
             for n in ("ridge", "lasso")
@@ -162,7 +165,11 @@ class Call:
         """`solution` has its fits along the first axis, unless it is `shaped` like the batch."""
         numbers = jax.tree.map(lambda number: self.backend.constant(number)[None], self.plan.transforms)
         solution = self.backend.deliver(solution, self.batch, len(self.batch) if shaped else 1)
-        return Fit(solution, Design(self.backend.deliver(numbers, self.batch), design.steps, design.layout), self.model)
+        return Fit(
+            solution,
+            Design(numbers and self.backend.deliver(numbers, self.batch), design.steps, design.layout),
+            self.model,
+        )
 
     def _read(self, read: Callable[[Values], Reading]) -> Rows:
         predictors, y, weights = self.aligned[:3]

@@ -13,7 +13,7 @@ import numpy as np
 from manyfit.bases import design as designs
 from manyfit.bases.basis import Basis
 from manyfit.bases.design import Plan
-from manyfit.batching import codes, columns, grouped, in_trace, on_host, progress, ragged, tall
+from manyfit.batching import codes, columns, grouped, in_trace, on_host, progress, ragged, shapes, tall
 from manyfit.batching.conversion import as_values
 from manyfit.batching.groups import Groups, Keys
 from manyfit.batching.host import Host
@@ -55,6 +55,7 @@ def lstsq(X: Any, y: Any, **options: Unpack[Options]) -> Fit:
 
     The options are those of `fit`, but there is no intercept unless one is asked for.
     """
+    shapes.require_equal_indexes(X, y, options.get("weights"), options.get("by"))
     matrix = as_values(X, "X")
     options.setdefault("intercept", False)
     return warned(
@@ -116,4 +117,7 @@ def one_series_per_column(x: Any, y: Any, options: dict[str, Any]) -> tuple[Keys
         )
     if columns.is_frame(weights := options.get("weights")) and columns.names_in(weights) != names:
         raise ValueError("weights is a dataframe, so it must have the columns of y, in their order")
-    return Keys.plain("key", codes.as_labels(list(map(as_label, names)))), options | {"axis": 0}
+    keys = Keys.plain("key", codes.as_labels(list(map(as_label, names))))
+    for name in ("ridge", "lasso"):
+        keys.require_as_index(options.get(name), name)
+    return keys, options | {"axis": 0}

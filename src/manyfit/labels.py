@@ -22,7 +22,8 @@ def as_label(item: Any) -> Any:
         return item
     item = item.as_py() if hasattr(item, "as_py") else item
     if isinstance(item, tuple):
-        return tuple(map(as_label, item))
+        parts = tuple(map(as_label, item))
+        return None if any(part is None for part in parts) else parts
     if isinstance(item, np.generic | jax.Array) and item.dtype.kind not in "mM":
         item = item.item()
     if is_missing(item):

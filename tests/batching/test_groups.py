@@ -99,6 +99,7 @@ def test_no_rows_or_no_keys():
     assert mf.fit([], [], by=[]).coef.shape == mf.fit([1.0, 2], [1.0, 3], by=[None, None]).coef.shape == (0, 2)
 
 
+@pytest.mark.core
 def test_flights(reference_data):
     table, wanted = (
         pd.read_parquet(reference_data("flights.parquet")),

@@ -181,8 +181,8 @@ def test_float32_flags_what_is_out_of_its_range(scale):
     [
         ({"y": Y + 0j}, TypeError, "y is complex"),
         ({"x": X.astype(str)}, TypeError, "x holds text such as '1'"),
-        ({"x": {"age": [1, None, "3", 4, 5, 6]}}, TypeError, r"x\['age'\] holds '3', which is text"),
-        ({"y": pd.DataFrame({"a": Y})}, TypeError, "got a DataFrame"),
+        ({"x": {"age": [1, None, "3", 4, 5, 6]}}, TypeError, r"x\['age'\] holds text such as '3'"),
+        ({"y": {"a": Y}}, TypeError, "only x may be a mapping"),
         ({"y": [[1, 2], [3]]}, ValueError, "y has series of unequal length"),
         ({"y": 3.0}, ValueError, r"y has shape \(\)"),
         ({"y": np.ones((6, 2))}, ValueError, "pass axis=0"),

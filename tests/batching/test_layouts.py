@@ -11,8 +11,6 @@ from manyfit import Status
 from manyfit.batching import programs, reviews, tall
 from tests.checks import assert_close, assert_keeps_promise, each_by_numpy, flagged, powers, with_ones
 
-pytestmark = pytest.mark.core
-
 
 def test_batch_axes_broadcast(rng):
     x, y = rng.normal(size=(3, 1, 9)), rng.normal(size=(4, 9))
@@ -107,6 +105,7 @@ def test_a_shared_design_with_rare_awkward_series(many):
     assert (fit.sigma[9::1000] == 0).all()
 
 
+@pytest.mark.cpu
 def test_other_batch_sizes_compile_nothing(many):
     x, y = many[0][20:1000].repeat(40, 0) + 9, many[1][20:1000].repeat(40, 0)
     mf.fit(x[:3], y[:3])
@@ -184,3 +183,16 @@ def test_a_memory_map_is_never_held_whole_and_shows_progress(tmp_path, monkeypat
     assert_close(fit.coef, [[5, 2], np.polynomial.Polynomial.fit(data[0], data[2], 1).convert().coef], 1e-9)
     assert fit.sigma[0] == 0 and fit.ok.all()
     assert re.search("Fitting .* 100%", capsys.readouterr().err)
+
+
+def test_many_columns_need_no_careful_solver(rng, monkeypatch):
+    monkeypatch.setattr(reviews, "_careful", None)
+    X, coef = rng.integers(-9, 10, (2, 1200, 400)) * 1.0, rng.integers(-9, 10, (2, 400, 1)) * 1.0
+    X[:, 600:], noise = X[:, :600], rng.integers(-9, 10, (2, 600))
+    fit = mf.lstsq(X, (X @ coef)[..., 0] + np.c_[noise, -noise])  # Its zeros are what is hard to vouch for.
+    assert fit.ok.all()
+    assert_close(
+        fit.coef,
+        coef[..., 0],
+        atol=3e-14 * np.linalg.norm(X @ coef, axis=1).min() * (fit.stderr / fit.sigma[:, None]).min(),
+    )

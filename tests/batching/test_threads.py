@@ -25,6 +25,7 @@ def test_calls_from_several_threads_do_not_mix():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends a signal")
+@pytest.mark.cpu
 def test_ctrl_c_abandons_the_remaining_chunks(monkeypatch, request, rng):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))

@@ -74,7 +74,7 @@ def by_differences(function, arguments, directions, step=1e-6):
     return (function(*ahead) - function(*behind)) / (2 * step)
 
 
-@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("intercept", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_gradients_agree_with_finite_differences_beside_degenerate_fits(rng, x64, intercept):
     x, y, weights = awkward(rng)
     kept = weights > 0
@@ -95,6 +95,7 @@ def test_gradients_agree_with_finite_differences_beside_degenerate_fits(rng, x64
         assert_close(np.sum(gradient * directions[k]), by_differences(compiled, arguments, directions, 1e-7), 1e-5)
 
 
+@pytest.mark.slow
 def test_derivatives_of_lstsq_match_those_of_the_normal_equations(rng, x64):
     X, y = rng.normal(size=(7, 2)), rng.normal(size=7)
 
@@ -116,6 +117,7 @@ def test_what_a_deficient_fit_determines_has_a_gradient(rng, x64):
     assert_close(jax.jit(gradient)(y), np.linalg.pinv(np.column_stack([a, c]))[1])
 
 
+@pytest.mark.slow
 def test_the_minimum_norm_answer_has_its_own_gradient(rng, x64):
     X, y = rng.normal(size=(2, 3)), rng.normal(size=2)
     ours = jax.jit(jax.grad(lambda X, y: mf.lstsq(X, y, solver="svd").coef[0], (0, 1)))(X, y)

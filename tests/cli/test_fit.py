@@ -47,6 +47,7 @@ def with_dates(*dates):
     ],
     ids=range(9),
 )
+@pytest.mark.core
 def test_files_as_people_save_them(run, content, more):
     rows = run(content, *more)
     assert [row["k"] for row in rows] == ["007", "007", "7", "7"]

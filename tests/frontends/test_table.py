@@ -130,3 +130,43 @@ def test_mistakes_are_named(convert, formula, options, message):
     table = convert(pa.table({"x": [1, 2, 3], "y": [1, 2, 4], "price": ["1.5", None, "n/a"]}))
     with pytest.raises((ValueError, TypeError), match=message):
         mf.fit_table(table, formula, **options)
+
+
+def test_a_model_with_no_predictor_predicts_from_the_keys_alone():
+    table = pd.DataFrame({"k": [1, 1, 1, 2], "y": [np.nan, 1, 2, 7]})
+    assert_close(mf.fit_table(table, "y ~ 1", by="k").predict(table[["k"]]), [1.5, 1.5, 1.5, 7])
+
+
+def test_a_level_only_in_dropped_rows_spoils_nothing():
+    table = pd.DataFrame({"k": [1, 1, 1, None, 1], "c": list("aabxz"), "y": [1, 9, 4, 5, np.nan]})
+    fit = mf.fit_table(table, "sqrt(y) ~ categorical(c)", by="k")
+    assert_close(fit.residuals(table), [-3, 5, 0, np.nan, np.nan], atol=1e-12)
+    assert fit.plot(table).has_data()
+
+
+def test_each_response_of_each_group_has_its_own_penalty():
+    table = pd.DataFrame({"k": [0] * 4 + [1] * 4, "x": np.array(X, float), "y": np.array(Y, float)}).eval("z = y")
+    fit = mf.fit_table(table, "y + z ~ x", by="k", ridge=[0, 5])
+    assert_close(fit.coef[..., 1], [[1.4, 0.7], [1.6, 0.8]])
+    assert_close(fit.sel(1).residuals(table[4:]), fit.residuals(table)[4:])
+
+
+def test_keys_of_other_kinds():
+    first, second = np.zeros(8, np.uint64), np.arange(8, dtype=np.uint64) // 4
+    for by in ({"a": first, "b": second}, pd.MultiIndex.from_arrays([first, second])):
+        assert_close(mf.fit(np.array(X, float), np.array(Y, float), by=by).coef, LINES)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda t: mf.lstsq(t[["x"]][::-1], t["y"]),
+        lambda t: mf.fit_table({"x": t["x"], "y": t["y"][::-1]}, "y ~ x"),
+        lambda t: mf.fit(t["x"], t["y"], by=t["k"]).predict(t["x"], by=t["k"][::-1]),
+        lambda t: mf.fit(t["x"], t["y"], by=t["k"], ridge=pd.Series([1, 2], [1, 0])),
+        lambda t: mf.fit(t["x"], t[["y", "k"]]).residuals(t["x"], t[["k", "y"]]),
+    ],
+)
+def test_labels_in_another_order_are_refused(call):
+    with pytest.raises(ValueError, match="unequal indexes|the fits' keys|the fits are for"):
+        call(pd.DataFrame({"k": [0] * 4 + [1] * 4, "x": np.array(X, float), "y": np.array(Y, float)}))

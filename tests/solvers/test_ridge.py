@@ -55,6 +55,7 @@ def test_a_wrong_penalty_is_named(ridge, message):
         mf.fit([1, 2, 3], [1, 2, 4], ridge=ridge)
 
 
+@pytest.mark.slow
 def test_gradient_with_respect_to_the_penalty(rng):
     x, y = rng.normal(size=(2, 9))
 

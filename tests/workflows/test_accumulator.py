@@ -7,7 +7,7 @@ import pytest
 import manyfit as mf
 from manyfit import Status
 from tests import trials
-from tests.checks import assert_close, assert_keeps_promise, flagged, gappy_curves, powers
+from tests.checks import assert_close, assert_keeps_promise, each_by_numpy, flagged, gappy_curves, powers, with_ones
 from tests.trials import Family
 
 
@@ -69,6 +69,7 @@ def test_chunks_may_differ_in_unit_and_weights():
         empty.fit()
 
 
+@pytest.mark.core
 def test_a_pickle_of_the_first_format_opens():
     """It holds the textbook's four points, for a line with a hinge at 6."""
     stored = pickle.loads(Path(__file__).with_name("accumulator_1.pickle").read_bytes())
@@ -88,3 +89,14 @@ def test_a_pickle_of_the_first_format_opens():
 def test_mistakes_are_named(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()
+
+
+def test_predictors_are_matched_by_name_or_refused(rng):
+    a, b, y = rng.normal(size=(3, 9))
+    one, other = {"a": a, "b": b}, {"b": b, "a": a}
+    named = mf.Accumulator(mf.linear(on="a") + mf.linear(on="b"))
+    assert_close(named.update(one, y).merge(named.update(other, y)).fit().coef, each_by_numpy(with_ones(a, b), y))
+    with pytest.raises(ValueError, match="order counts"):
+        mf.Accumulator().update(one, y).merge(mf.Accumulator().update(other, y))
+    with pytest.raises(ValueError, match="but these have"):
+        mf.Accumulator().update(one, y).update(one | {"c": y}, y)

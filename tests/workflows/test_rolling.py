@@ -70,6 +70,7 @@ def test_decay_by_rows_with_a_penalty_for_each_series():
     assert_agrees_with_separate_fits(fit, x, y, weights, np.where(LAG >= 0, 0.5 ** (LAG / 20), 0), ridge=ridge)
 
 
+@pytest.mark.core
 def test_a_spike_haunts_no_later_window():
     y = np.array([1, 2, 1e17, 4, 6, 5, 9, 8, 12, 11])
     fit = mf.rolling(range(10), y, window=4)

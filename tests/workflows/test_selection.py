@@ -100,3 +100,14 @@ def test_all_candidates_use_the_same_rows(rng):
 def test_mistakes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         mf.select([1, 2, 3], [1, 2, 4], **{"candidates": DEGREES} | options)
+
+
+def test_a_perfect_fit_wins_by_aic():
+    x = np.arange(10.0)
+    assert mf.select(x, x**2, [mf.poly(1), mf.poly(2)], "aic").best == 1
+
+
+def test_the_mean_reads_no_predictor_of_its_own():
+    x = {"kind": list("ababababab"), "unused": [np.nan] * 10}
+    chosen = mf.select(x, [0, 5, 1, 6, 0, 5, 1, 4, 0, 5], [mf.poly(0), mf.categorical(on="kind")], "aic")
+    assert (chosen.best, chosen.fits[0].nobs) == (1, 10)

@@ -56,7 +56,11 @@ def _of_numbers(values: np.ndarray) -> Coded:
         least, most = values.min(), values.max()
         if int(most) - int(least) < DENSE * len(values) and most < 2**63:
             least = 0 if 0 < least < len(values) else int(least)
-            offsets = np.subtract(values, least, dtype=np.int64, casting="unsafe") if least else values
+            offsets = (
+                np.subtract(values, least, dtype=np.int64, casting="unsafe")
+                if least or values.dtype.kind == "u"
+                else values
+            )
             is_seen = np.zeros(int(most) - least + 1, bool)
             is_seen[offsets] = True
             return Coded((np.arange(len(is_seen)) + least).astype(values.dtype), offsets).only(is_seen)

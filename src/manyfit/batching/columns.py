@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
@@ -22,7 +23,12 @@ class Dictionary:
 
 
 def library_of(given: Any) -> str | None:
-    roots = (kind.__module__.partition(".")[0] for kind in type(given).__mro__)
+    return _library_of_type(type(given))  # type: ignore[arg-type]
+
+
+@cache
+def _library_of_type(kind: type) -> str | None:
+    roots = (base.__module__.partition(".")[0] for base in kind.__mro__)
     return next((root for root in roots if root in LIBRARIES), None)
 
 
@@ -79,7 +85,9 @@ def as_array(column: Any, *, as_numbers: bool = False) -> np.ndarray:
     """Times are in UTC, and gaps among integers are masked. `as_numbers` allows floats for decimals and flags."""
     if (series := as_series(column)) is None:
         is_nullable = (
-            library_of(column) and getattr(column.dtype, "kind", "") in "iub" and not isinstance(column.dtype, np.dtype)
+            library_of(column)
+            and getattr(column.dtype, "kind", "") in ("i", "u", "b")
+            and not isinstance(column.dtype, np.dtype)
         )
         return np.asarray(column.astype(object)) if is_nullable else np.asanyarray(column)
     nw, dtype = narwhals(), series.dtype

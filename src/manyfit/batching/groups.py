@@ -49,6 +49,13 @@ class Keys:
             {name: columns.taken(column, index) for name, column in self.as_given.items()},
         )
 
+    def require_as_index(self, given: Any, name: str) -> None:
+        """Values are matched to fits by position, which would mislead for a pandas series in another order."""
+        if columns.library_of(given) == "pandas" and hasattr(given, "iloc"):
+            labels = list(map(as_label, given.index))
+            if labels != list(self.places) and (set(labels) == set(self.places) or labels != list(range(len(labels)))):
+                raise ValueError(f"{name} must be indexed by the fits' keys, in their order; or pass .to_numpy()")
+
     def find(self, by: Any) -> np.ndarray:
         """Each row's place among these keys, or -1."""
         groups = Groups.of(by)
@@ -71,7 +78,7 @@ class Groups:
         """`by` is a column of keys, or a mapping or dataframe of several."""
         if isinstance(by, Groups):
             return by
-        given = columns.as_mapping(by)
+        given = columns.as_mapping(by.to_frame(index=False) if getattr(by, "nlevels", 1) > 1 else by)
         if not isinstance(given, Mapping):
             given = {name if isinstance(name := getattr(by, "name", None), str) and name else "key": by}
         if not given or any(isinstance(column, jax.core.Tracer) for column in given.values()):

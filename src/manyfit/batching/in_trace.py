@@ -44,7 +44,7 @@ def _solve(design: Design, rows: Rows, method: Method) -> Solution:
     length = rows.y.values.shape[1]
     room = REVIEW_BYTES // (length * design.layout.size * design.layout.dtype.itemsize)
     size = max(1, min(fits, room, max(16, fits // 256)))
-    for review in method.reviews(fits) if fits else ():
+    for review in method.reviews(fits, length, design.layout) if fits else ():
         kernel, chosen = partial(_review, review, design), review.applies(solution)
         if review.is_for_most:
             reviewed = kernel(rows, solution)

@@ -29,7 +29,7 @@ from manyfit.status import Status
 def solve(host: Host, design: Design, rows: Rows, method: Method, fits: int) -> Solution:
     batch = _Batch(host, design, rows, method, fits)
     solution = batch.first_answers()
-    for review in method.reviews(fits):
+    for review in method.reviews(fits, batch.length, design.layout):
         solution = reviews.apply(host, design, batch.rows_of, solution, review)
     return solution
 

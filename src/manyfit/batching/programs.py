@@ -91,14 +91,21 @@ def standard_rules() -> Iterator[None]:
 @lru_cache(maxsize=256)
 def compiled(stages: tuple[Stage, ...], capacity: int, device: Any, x64: bool) -> list[Program]:
     """Each program compiles on another thread, and is waited for only when it is called."""
-    jobs, previous = [], None
+    pipeline: list[Program] = []
     for stage in stages:
-        with jax.enable_x64(x64), standard_rules(), jax.disable_jit(False), jax.default_device(device):
-            traced, previous = trace(stage, previous, stages[-1].block, capacity)
-            lowered = traced.lower()
-        options = CPU_OPTIONS | (REORDERING if stage.reorders else {}) if device.platform == "cpu" else {}
-        jobs.append((threads.compiler().submit(lowered.compile, options), previous))
-    return [Program(job, packing, capacity, device) for job, packing in jobs]
+        before = pipeline[-1].packing if pipeline else None
+        pipeline.append(_program(stage, before, stages[-1].block, capacity, device, x64))
+    return pipeline
+
+
+@lru_cache(maxsize=512)
+def _program(stage: Stage, before: Packing | None, lanes: int, capacity: int, device: Any, x64: bool) -> Program:
+    """Kept apart from its pipeline, since one solver serves any number of rows."""
+    with jax.enable_x64(x64), standard_rules(), jax.disable_jit(False), jax.default_device(device):
+        traced, packing = trace(stage, before, lanes, capacity)
+        lowered = traced.lower()
+    options = CPU_OPTIONS | (REORDERING if stage.reorders else {}) if device.platform == "cpu" else {}
+    return Program(threads.compiler().submit(lowered.compile, options), packing, capacity, device)
 
 
 def trace(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> tuple[Any, Any]:

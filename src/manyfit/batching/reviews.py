@@ -13,6 +13,7 @@ from manyfit.batching.operands import Operand, for_each_fit, rows_in
 from manyfit.batching.task import Task
 from manyfit.moments.rows import Rows
 from manyfit.solvers.method import Review
+from manyfit.solvers.residuals import adds_exactly
 from manyfit.solvers.solution import Solution, with_blanks
 
 # Splits the listed fits into parts whose rows have one length, and gives each part's fits and rows.
@@ -74,7 +75,9 @@ def _careful(host: Host, design: Design, rows: Rows, before: Solution, review: R
 def _task(host: Host, design: Design, rows: Rows, known: Any, review: Review) -> Task:
     layout, is_careful = design.layout, review.adopt is not None
     summing = host.summing(
-        may_reorder=not (is_careful or review.iterates or design.transforms or layout.has_wide_input)
+        may_reorder=not (
+            is_careful or review.iterates or design.transforms or layout.has_wide_input or adds_exactly(layout)
+        )
     )
     return Task(
         review.kernel,

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from manyfit.batching import columns
+from manyfit.batching import columns, shapes
 from manyfit.batching.conversion import Values, as_values, side_by_side
 from manyfit.batching.groups import Groups, Keys
 from manyfit.batching.inputs import Predictors
@@ -16,6 +16,8 @@ from manyfit.fitting import fit_quietly, warned
 from manyfit.frontends.formula import Formula, nearest
 from manyfit.results.fit import Fit
 from manyfit.results.labelled import LabelledFit
+
+ROW = "row"  # The predictor of a model that has none, and still needs its rows counted.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -45,7 +47,20 @@ class TableFit(LabelledFit):
         return super().plot(x, _observed(x, self.responses) if y is None else y, ax, by=by)
 
     def __getitem__(self, index: Any) -> Fit:
-        return super().__getitem__(index) if self._is_grouped else self._unlabelled()[index]
+        chosen = super().__getitem__(index) if self._is_grouped else self._unlabelled()[index]
+        if self._is_grouped and len(self.responses) > 1 and isinstance(index, int | np.integer):
+            model, keys = replace(chosen._model, after_rows=1), _keys_of(self.responses)
+            return replace(
+                self, _solution=chosen._solution, _design=chosen._design, _model=model, _keys=keys, _is_grouped=False
+            )
+        return chosen
+
+    def _predictors(self, x: Any) -> Any:
+        table = columns.as_mapping(x)
+        if self._design.layout.columns or self._model.predictors != (ROW,) or not isinstance(table, Mapping):
+            return x
+        column = next(iter(table.values()))
+        return {ROW: np.zeros(len(getattr(column, "places", column)))}
 
     def _axes(self) -> list[Keys]:
         return [self._keys] * self._is_grouped + [_keys_of(self.responses)] * (len(self.responses) > 1)
@@ -85,7 +100,17 @@ def fit_table_quietly(table: Any, formula: str, by: Any = None, weights: Any = N
     else:
         given = None if options["weights"] is None else as_values(options["weights"], "weights")
         plan, _ = plan_for(basis, Predictors(x), y, given, 0, groups)
-        each = [fit_quietly(x, y.holding(column), plan, **options) for column in y.array.T]
+        shape = (len(groups), len(model.responses))
+        penalties = {n: shapes.per_fit(options[n], n, shape) for n in ("ridge", "lasso") if options.get(n) is not None}
+        each = [
+            fit_quietly(
+                x,
+                y.holding(column),
+                plan,
+                **options | {n: np.broadcast_to(p, shape)[:, k] for n, p in penalties.items()},
+            )
+            for k, column in enumerate(y.array.T)
+        ]
         solution, transforms = jax.tree.map(
             lambda *a: np.stack(a, 1), *((f._solution, f._design.transforms) for f in each)
         )
@@ -116,9 +141,9 @@ def arguments_of(table: Any, formula: str, by: Any, weights: Any, options: dict[
     named = [*keys, *[weights] * isinstance(weights, str)]
     model = Formula.of(formula, [name for name in given if name not in named])
     used, y = _picked(given, [*model.columns, *named]), _observed(given, model.responses)
+    shapes.require_equal_indexes(used, weights)
     names = list(dict.fromkeys(factor.name for term in model.terms for factor in term))
-    # A model with no predictor still needs its rows counted.
-    x = {name: used[name] for name in names} or {model.responses[0]: np.zeros(len(y.array))}
+    x = {name: used[name] for name in names} or {ROW: np.zeros(len(y.array))}
     options = options | {
         "by": Groups.of({key: used[key] for key in keys}) if keys else None,
         "weights": used[weights] if isinstance(weights, str) else weights,

@@ -23,8 +23,11 @@ def draw(fit: Any, model: Model, x: Any, y: Any, ax: Any, by: Any) -> Any:
         coef = np.asarray(fit.coef).reshape(-1, len(fit.names))
         return draw_spread(fit.names[:MOST_PANELS], coef[:, :MOST_PANELS], ax)
 
-    predicted, owners = np.asarray(fit.predict(x, by=by)), fit._fit_of_each_row(by, x)
+    # From the residuals, which name any mistake in the shape of y, and ask nothing of rows that lack it.
+    owners = fit._fit_of_each_row(by, x)
     axis = model.axis(fit.shape) if owners is None else 0
+    residuals = np.asarray(fit.residuals(x, y, by=by))
+    predicted = np.asarray(as_floats(y, "y", like=residuals, axis=axis)) - residuals
 
     def by_fit(values: Any, name: str) -> np.ndarray:
         floats = np.asarray(as_floats(values, name, like=predicted, axis=axis))
@@ -33,10 +36,9 @@ def draw(fit: Any, model: Model, x: Any, y: Any, ax: Any, by: Any) -> Any:
 
     if owners is None and predicted.ndim != len(fit.shape) + 1:
         raise ValueError(f"plot needs one series for each fit of the shape {fit.shape}, but x gives {predicted.shape}")
-    fit.residuals(x, y, by=by)  # Names any mistake in the shape of y.
     fitted, observed = by_fit(predicted, "x"), by_fit(y, "y")
     has_curve = not model.is_matrix and len(model.inputs) == 1 and model.inputs[0].levels is None
-    across = by_fit(model.read(Predictors(x))[0], "x") if has_curve else fitted
+    across = by_fit(model.read(Predictors(fit._predictors(x)))[0], "x") if has_curve else fitted
     as_given: Any = _as_dates if has_curve and model.dated[0] else np.asarray
 
     def series(index: tuple[int, ...]) -> Series:

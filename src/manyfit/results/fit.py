@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from manyfit.bases.design import Design
+from manyfit.batching import shapes
 from manyfit.batching.floats import as_floats
 from manyfit.batching.groups import Keys
 from manyfit.results import contrasts, curves, drawing, frames, prediction, printing, probability
@@ -203,7 +204,12 @@ class Fit:
         """`y - predict(x)`, without the loss of digits."""
         if not self._model.response:
             return self._apply(curves.fitted, x, y, by=by)[0]
-        predicted = self.predict(x, by=by)
+        shapes.require_equal_indexes(x, y)
+        # Rows with no y may hold levels that the fit has not seen, so y goes along as weights.
+        has_levels = any(levels for _, levels in self._model.inputs)
+        predicted = self._model.response.inverse(
+            self._apply(curves.fitted, x, weights=y if has_levels else None, by=by)[0]
+        )
         return as_floats(y, "y", like=predicted, axis=self._axis) - predicted
 
     def leverage(self, x: Any, weights: Any = None, *, by: Any = None) -> Any:
@@ -304,7 +310,8 @@ class Fit:
     def _apply(
         self, kernel: curves.Kernel, x: Any, y: Any = None, weights: Any = None, reach: Any = None, by: Any = None
     ) -> list[Any]:
-        request = prediction.Request(kernel, x, y, weights, reach, self._fit_of_each_row(by, x))
+        shapes.require_equal_indexes(x, y, weights, by)
+        request = prediction.Request(kernel, self._predictors(x), y, weights, reach, self._fit_of_each_row(by, x))
         return prediction.apply(request, self._model, self._design, self._solution)
 
     # What a fit with labels does otherwise.
@@ -316,6 +323,9 @@ class Fit:
         """The labels along each axis of the batch."""
         names = ["fit"] if len(self.shape) == 1 else [f"fit_{k}" for k in range(len(self.shape))]
         return [Keys.plain(name, np.arange(size)) for name, size in zip(names, self.shape, strict=True)]
+
+    def _predictors(self, x: Any) -> Any:
+        return x
 
     def _response_name(self, index: tuple[int, ...]) -> str:
         return "y"

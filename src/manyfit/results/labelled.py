@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from manyfit.batching import columns
 from manyfit.batching.groups import Keys
 from manyfit.labels import as_label, text_of
 from manyfit.results.fit import Fit
@@ -33,6 +34,15 @@ class LabelledFit(Fit):
             near = "".join(f"; did you mean {texts[match]!r}?" for match in get_close_matches(text_of(key), texts, 1))
             raise KeyError(f"there is no fit for the key {key!r}{near}")
         return self[place]
+
+    def residuals(self, x: Any, y: Any, *, by: Any = None) -> Any:
+        if (
+            not self._is_grouped
+            and columns.is_frame(y)
+            and list(map(as_label, columns.names_in(y))) != list(self._keys.places)
+        ):
+            raise ValueError(f"y has the columns {columns.names_in(y)}, but the fits are for {self.keys.tolist()}")
+        return super().residuals(x, y, by=by)
 
     def __getitem__(self, index: Any) -> Fit:
         """A selection along the first axis alone keeps its keys."""

@@ -38,20 +38,23 @@ class Request(NamedTuple):
 
 def apply(request: Request, model: Model, design: Design, solution: Solution) -> list[Any]:
     """Each of the kernel's results, laid out as the fitted y was. They and `y` are on the scale that was fitted."""
-    shapes.require_equal_indexes(request.x, request.y, request.weights)
     x, owners, batch = Predictors(request.x), request.owners, solution.estimate.status.shape
     y = None if request.y is None else replace(as_values(request.y, "y"), response=model.response)
     if y and y.dated != design.layout.response.dated:
         raise TypeError("y must hold dates if it was fitted as dates, and not otherwise")
     predictors, weights = model.read(x), None if request.weights is None else as_values(request.weights, "weights")
     # A number stands for a predictor that is held fixed.
-    varying = [values.array for values in predictors if values.array.ndim > model.is_matrix]
+    varying = [
+        values.array.shape[: values.array.ndim - model.is_matrix]
+        for values in predictors
+        if values.array.ndim > model.is_matrix
+    ]
     is_point = not (y or varying or model.per_row) and owners is None
     axis = 0 if owners is not None else None if is_point else model.axis(batch)
     if owners is None and not model.per_row:
         series, length = (
             batch,
-            varying[0].shape[-1 if axis is None else min(axis, varying[0].ndim - 1)] if varying else 1,
+            varying[0][-1 if axis is None else min(axis, len(varying[0]) - 1)] if varying else 1,
         )
     else:
         series = list(batch if owners is None else (len(owners), *batch[1:]))
@@ -60,7 +63,12 @@ def apply(request: Request, model: Model, design: Design, solution: Solution) ->
         predictors = [_repeated(values, length, model.is_matrix) for values in predictors]
         weights = weights and _repeated(weights, length, False)
     aligned = shapes.align(predictors, y, weights, axis=axis, matrix=model.is_matrix, batch=tuple(series))
-    require_seen(x, model.inputs, aligned)
+    has_key = (
+        ()
+        if owners is None or len(owners) != aligned.rows
+        else (Values("by", np.where(owners < 0, np.nan, 0)[:, None]),)
+    )
+    require_seen(x, model.inputs, aligned._replace(predictors=aligned.predictors + has_key))
 
     if owners is None and not model.per_row:
         results = _run(

@@ -20,7 +20,8 @@ from manyfit.solvers.solution import Doubt, Estimate, Solution, either
 from manyfit.status import Status
 
 NAMES = ("auto", "cholesky", "qr", "svd", "gd")
-FEW = 32  # The careful solver takes these in a millisecond or two.
+FEW = 32  # The careful solver takes these in a millisecond or two, ...
+LITTLE_WORK = 2**20  # ... if their rows times their columns squared come to no more than this.
 
 
 class Review(NamedTuple):
@@ -87,8 +88,8 @@ class Method:
     def with_penalties(self, ridge: Any, lasso: Any) -> "Method":
         return replace(self, ridge=ridge, lasso=lasso)
 
-    def reviews(self, fits: int) -> list[Review]:
-        reviews = self._of_doubts(fits)
+    def reviews(self, fits: int, rows: int, layout: Layout) -> list[Review]:
+        reviews = self._of_doubts(is_small=fits <= FEW and fits * rows * layout.size**2 <= LITTLE_WORK)
         if self.loss is not None:
             # Least squares supplies sound columns. Where it fits perfectly, so does every other loss.
             reviews.append(Review(_is_imperfect, robust.solve, more=(self.loss,), iterates=True, is_for_most=True))
@@ -98,7 +99,7 @@ class Method:
             )
         return reviews
 
-    def _of_doubts(self, fits: int) -> list[Review]:
+    def _of_doubts(self, is_small: bool) -> list[Review]:
         if self.lasso is not None:
             return [
                 Review(lambda s: _is_in_doubt(s) & s.geometry.is_sparse, active_set.measure_residuals),
@@ -110,7 +111,7 @@ class Method:
             second_pass = Review(lambda s: s.estimate.doubt == Doubt.RESIDUAL, _residuals_only)
         else:
             # The second pass only just keeps the promise on coefficients. A few fits can afford QR's digits.
-            most = Doubt.RESIDUAL if fits <= FEW and self.name != "cholesky" else Doubt.COEFFICIENTS
+            most = Doubt.RESIDUAL if is_small and self.name != "cholesky" else Doubt.COEFFICIENTS
             second_pass = Review(lambda s: _is_in_doubt(s) & (s.estimate.doubt <= most), residuals.refine)
         # The second pass knows of no penalty.
         reviews = [second_pass] if self.ridge is None else []

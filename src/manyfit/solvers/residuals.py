@@ -10,9 +10,11 @@ from jax import Array
 
 from manyfit.arithmetic import stacked
 from manyfit.arithmetic.stacked import apply, apply_transposed, inner, stored
-from manyfit.arithmetic.sums import Summing, row_sums
+from manyfit.arithmetic.sums import Summing, exact_row_sum, row_sums
+from manyfit.arithmetic.twofold import exact_product
 from manyfit.bases.design import Design
 from manyfit.bases.evaluation import columns_about, combine
+from manyfit.bases.layout import Layout
 from manyfit.moments.rows import Rows, screen
 from manyfit.solvers.cholesky import sensitivity_of
 from manyfit.solvers.promise import epsilon, least_square, promise_for, rounding_in_y
@@ -24,6 +26,20 @@ class _Norms(NamedTuple):
     residual: Array
     terms: Array  # Of the magnitudes that the residuals are a difference of.
     from_level: Array  # Of y - level.
+
+
+def adds_exactly(layout: Layout) -> bool:
+    """Over many columns, plain sums would err too much to vouch for a coefficient near zero."""
+    return layout.size > 64
+
+
+def _residuals(layout: Layout, centred: Array, columns: list[Array], working: Array) -> Array:
+    if not adds_exactly(layout):
+        return centred - combine(columns, working)
+    shape = jnp.broadcast_shapes(centred.shape, *(column[:, :1].shape for column in columns))
+    pieces = [jnp.broadcast_to(column, (shape[0], column.shape[1], shape[2])) for column in columns]
+    terms = exact_product(jnp.concatenate(pieces, 1).swapaxes(1, 2), -working[:, None, 1:])
+    return (exact_row_sum(stored(terms))[:, None] + centred - working[:, :1, None]).high
 
 
 def refine(design: Design, rows: Rows, solution: Solution, summing: Summing) -> Estimate:
@@ -42,7 +58,7 @@ def refine(design: Design, rows: Rows, solution: Solution, summing: Summing) -> 
     # Stored, these differences cannot be regrouped with the sums that they enter.
     columns = stored(columns_about(design, rows.predictors, solution.geometry.origin))
     centred = stored(rows.y.minus(solution.estimate.level[:, None, None]))
-    rough = stored(centred - combine(columns, solution.estimate.working))
+    rough = stored(_residuals(layout, centred, columns, solution.estimate.working))
     with_ones = [jnp.ones_like(rough), *columns]
     sums = sums_of([used.weigh(column * rough) for column in with_ones] + [used.weigh(c * c) for c in with_ones])
     correction = apply(factor, apply_transposed(factor, sums[: layout.size]))
@@ -72,7 +88,8 @@ def refine(design: Design, rows: Rows, solution: Solution, summing: Summing) -> 
 
     blur = 0 if geometry.blur is None else geometry.blur
     fitted = weighted.from_level if layout.intercept else weighted_y
-    moved = (2 + layout.size**0.5) * roundoff * weighted.terms + blur * fitted  # The residuals, by rounding.
+    additions = 0 if adds_exactly(layout) else layout.size
+    moved = (2 + additions**0.5) * roundoff * weighted.terms + blur * fitted  # The residuals, by rounding.
     # With no intercept, the constant's working coefficient matches the others only to rounding.
     slack = (not layout.intercept) * 4 * roundoff * (at_zero + abs(level)) * root_weight
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from fractions import Fraction
 from math import prod
 from typing import Any
@@ -12,14 +13,15 @@ import numpy as np
 from manyfit.arithmetic.readings import Unit
 from manyfit.arithmetic.twofold import Twofold
 from manyfit.bases.basis import Basis
-from manyfit.bases.design import Design
-from manyfit.batching import ragged, shapes
+from manyfit.bases.design import Design, Plan, names_in
+from manyfit.batching import columns, ragged, shapes
+from manyfit.batching.floats import as_floats
 from manyfit.batching.host import Host
 from manyfit.batching.inputs import Predictors
 from manyfit.batching.learning import fixed_plan
 from manyfit.batching.members import Members
 from manyfit.calls import Call, with_defaults
-from manyfit.fitting import warned
+from manyfit.fitting import one_series_per_column, warned
 from manyfit.moments.exact_summary import ExactSummary, Sums
 from manyfit.results.fit import Fit
 
@@ -43,16 +45,22 @@ class Accumulator:
             raise TypeError(f"an Accumulator has no option {refused[0]}=; {cure}")
         fixed_plan(basis, None, "an Accumulator")
         self._basis, self._options = basis, {name: given[name] for name in OPTIONS}
+        if given["ridge"] is not None:
+            self._options["ridge"] = np.array(as_floats(given["ridge"], "ridge"))
         self._kinds: dict[str, str] = {}  # "number", "date", "duration" or "level", for each predictor and then for y.
         self._shape: tuple[int, ...] = ()
         self._summary: ExactSummary | None = None
 
     def update(self, x: Any, y: Any, weights: Any = None) -> Accumulator:
         """A new accumulator, with these rows too. They are given as to `fit`."""
-        names = [name.removeprefix("x.") for name in self._kinds if name != "y"] or Predictors(x).names
-        call = Call.of(
-            x, y, fixed_plan(self._basis, names, "an Accumulator"), self._options | {"weights": weights}, on_host=True
-        )
+        names, options = Predictors(x).names, self._options | {"weights": weights}
+        if self._basis is None and self._kinds and set(names) != set(self._names):
+            raise ValueError(f"the rows so far had the predictors {self._names}, but these have {list(names)}")
+        if columns.is_frame(y):
+            if options["axis"] != 0:
+                raise ValueError("a dataframe y has its rows along the first axis, so make the Accumulator with axis=0")
+            _, options = one_series_per_column(x, y, options)
+        call = Call.of(x, y, self._plan(self._names or names), options, on_host=True)
         if not isinstance(host := call.backend, Host):
             raise TypeError("an Accumulator needs concrete arrays, so it cannot run under jit, vmap or grad")
         rows, members = call.rows_as_fits(), Members.in_turn(prod(call.batch), call.aligned.rows)
@@ -74,8 +82,10 @@ class Accumulator:
             raise TypeError(f"merge takes another Accumulator, got a {type(other).__name__}")
         if other._summary is None:
             return self
-        if self._meaning(other._kinds) != other._meaning(other._kinds):
+        if self._meaning(other._names) != other._meaning(other._names):
             raise ValueError("the accumulators have different bases or options, so their sums cannot be added")
+        if self._kinds and list(self._kinds) != list(other._kinds):
+            raise ValueError(f"the accumulators have the predictors {self._names} and {other._names}; order counts")
         return self._with(other._kinds, other._shape, other._model()[1], other._summary)
 
     def fit(self) -> Fit:
@@ -154,18 +164,24 @@ class Accumulator:
         if (axis := self._options["axis"]) != -1:
             y, options = np.moveaxis(y, -1, axis), options | {"axis": axis}
         weights = None if self._summary.sums.log_weight is None else np.empty(0)
-        call = Call.of(x, y, fixed_plan(self._basis, list(x), "an Accumulator"), options | {"weights": weights})
+        call = Call.of(x, y, self._plan(self._names), options | {"weights": weights})
         units = [Unit(call.backend.dtype, True, Fraction(1) if v.tick else None, v.dated) for v in call.aligned.all]
         return call, call.prepared.bind(units[: len(call.plan.inputs)], units[len(call.plan.inputs)], call.intercept)
 
-    def _meaning(self, kinds: dict[str, str]) -> Any:
-        plan = fixed_plan(self._basis, [name.removeprefix("x.") for name in kinds if name != "y"], "an Accumulator")
-        response = self._options["response"]
-        settings = [
-            self._options["intercept"],
-            self._options["axis"],
-            response if isinstance(response, str | None) else "own",
-        ]
+    @property
+    def _names(self) -> list[str]:
+        return [name.removeprefix("x.") for name in self._kinds if name != "y"]
+
+    def _plan(self, names: Sequence[str]) -> Plan:
+        """Those that a basis names are taken in its own order, however the data have them."""
+        named = names_in(self._basis) if self._basis else []
+        return fixed_plan(self._basis, sorted(names, key=lambda name: [*named, name].index(name)), "an Accumulator")
+
+    def _meaning(self, names: Sequence[str]) -> Any:
+        plan, response = self._plan(names), self._options["response"]
+        if not isinstance(response, str | None):  # After a pickle, equal functions are not the same object.
+            response = [getattr(function, "__qualname__", type(function)) for function in response]
+        settings = [self._options["intercept"], self._options["axis"], response]
         numbers = [np.asarray(leaf).tolist() for leaf in jax.tree.leaves((plan.transforms, self._options["ridge"]))]
         sizes = [(type(t), getattr(t, "degree", None), getattr(t, "natural", None)) for t in plan.transforms]
         return plan.inputs, plan.columns, plan.steps, numbers, sizes, settings

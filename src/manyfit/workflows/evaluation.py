@@ -37,6 +37,7 @@ def evaluate(rule: Any, x: Any, y: Any, *, axis: int | None = None, by: Any = No
     `by` has each row's key. The scores are then for the keys of a rule that was fitted to groups, or else for these.
     """
     rule = rule.fit if isinstance(rule, TransformedFit) else rule
+    shapes.require_equal_indexes(x, y, by)
     series: Series | None = None
     if isinstance(rule, Fit | Selection):
         fits = (rule,) if isinstance(rule, Fit) else rule.fits
@@ -52,7 +53,7 @@ def evaluate(rule: Any, x: Any, y: Any, *, axis: int | None = None, by: Any = No
         else:
             predictors = Predictors(x).read(list(dict.fromkeys(given for fit in fits for given in fit._model.inputs)))
     else:
-        front = shapes.front_axis(-1 if axis is None else axis, as_values(y, "y"))
+        front = shapes.front_axis(axis if axis is not None else 0 if columns.is_frame(y) else -1, as_values(y, "y"))
         residuals = _residuals_of_function(getattr(rule, "predict", rule), x, y, front)
         y, predictors = as_floats(y, "y"), Predictors(x).read_all()
     xp = jnp if isinstance(residuals, jax.Array) else np
@@ -67,7 +68,6 @@ def evaluate(rule: Any, x: Any, y: Any, *, axis: int | None = None, by: Any = No
 def _residuals_of_function(function: Any, x: Any, y: Any, axis: int | None) -> Any:
     if not callable(function):
         raise TypeError(f"rule must be a fit or a function of x, got {function!r}")
-    shapes.require_equal_indexes(x, y)
     x = columns.as_mapping(x)
     predictors = Predictors(x).read_all()
     aligned = shapes.align(predictors, as_values(y, "y"), axis=axis)

@@ -37,7 +37,7 @@ def rolling(
     times: one for each row, in any order.
     The options are those of `fit`. With `by`, each group has its own windows.
     """
-    shapes.require_equal_indexes(y, times)
+    shapes.require_equal_indexes(x, y, times)
     if columns.is_frame(y):
         _, options = one_series_per_column(x, y, options)
     call = Call.of(x, y, fixed_plan(basis, Predictors(x).names, "rolling"), options, per_row=True)

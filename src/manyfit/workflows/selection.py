@@ -1,7 +1,7 @@
 """Choosing, for each series, the best of several models."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -9,6 +9,7 @@ import numpy as np
 
 from manyfit.bases.basis import Basis
 from manyfit.bases.design import Plan
+from manyfit.bases.powers import Powers
 from manyfit.batching import columns, shapes
 from manyfit.batching.conversion import Values, as_values
 from manyfit.batching.floats import as_floats, present
@@ -46,9 +47,11 @@ class Selection:
 
     def predict(self, x: Any, *, by: Any = None) -> np.ndarray:
         """Each series by its best candidate."""
+        shapes.require_equal_indexes(x, by)
         return self._by_best(lambda fit, groups: fit.predict(x, by=groups), by)
 
     def residuals(self, x: Any, y: Any, *, by: Any = None) -> np.ndarray:
+        shapes.require_equal_indexes(x, y, by)
         return self._by_best(lambda fit, groups: fit.residuals(x, y, by=groups), by)
 
     def plot(self, ax: Any = None) -> Any:
@@ -106,7 +109,12 @@ def select(
 
     def plans_under(weights: Any) -> list[tuple[Plan, list[Values]]]:
         weights = None if weights is None else as_values(_as_laid_out(weights, axis), "weights")
-        return [plan_for(basis, given, observed, weights, axis, groups) for basis in bases]
+        plans = [
+            None if _is_mean(basis) else plan_for(basis, given, observed, weights, axis, groups) for basis in bases
+        ]
+        # The mean names no predictor, so it takes its rows from a candidate that does.
+        other, inputs = next(filter(None, plans), None) or plan_for(bases[0], given, observed, weights, axis, groups)
+        return [plan or (Plan(other.inputs, ()), inputs) for plan in plans]
 
     planned = plans_under(weights)
     read = {wanted: values for plan, inputs in planned for wanted, values in zip(plan.inputs, inputs, strict=True)}
@@ -138,7 +146,7 @@ def select(
     table = np.where((status == Status.OK) | (status == Status.RANK_DEFICIENT), np.stack(scores, -1), np.nan)
     least = np.fmin.reduce(table, -1, keepdims=True)
     with np.errstate(invalid="ignore"):
-        is_best = (table == least) | (table - least <= TIE * abs(least))
+        is_best = (table == least) | (table - least <= TIE * abs(least)) & np.isfinite(least)
     best = np.where(is_best.any(-1), is_best.argmax(-1), -1)[()]
     warn_of_failures(status)
 
@@ -146,7 +154,13 @@ def select(
         _label(plan, ridge if ridges is not None else None, len(bases) > 1) for plan in plans for ridge in penalties
     ]
     name = CRITERIA[criterion] if isinstance(criterion, str) else f"{type(criterion).__name__}({criterion.k})"
+    if options.get("weights") is None:  # Ours only marked the rows that all candidates can use.
+        fits = [replace(fit, _model=replace(fit._model, is_weighted=False)) for fit in fits]
     return Selection(best, tuple(fits), table, np.stack([fit.mse for fit in fits], -1), tuple(labels), name)
+
+
+def _is_mean(basis: Basis | None) -> bool:
+    return isinstance(basis, Powers) and basis.degree == 0 and basis.on is None
 
 
 def _check(bases: Sequence[Any], penalties: Sequence[Any], criterion: Any, options: Mapping[str, Any]) -> None:
