@@ -96,6 +96,7 @@ def outcome(layout, option):
 
 if __name__ == "__main__":
     warnings.simplefilter("error")
+    warnings.simplefilter("ignore", mf.FitWarning)  # Short windows may be flagged; the fits compared may not.
     jax.config.update("jax_enable_x64", True)
     for layout in sys.argv[1:] or LAYOUTS:
         outcomes = {option: outcome(layout, option) for option in OPTIONS}

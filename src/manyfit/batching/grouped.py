@@ -9,9 +9,10 @@ import numpy as np
 
 from manyfit.bases.design import Design
 from manyfit.batching import cutting, on_host, ragged, threads
+from manyfit.batching.buffers import aligned_zeros
 from manyfit.batching.groups import Groups
 from manyfit.batching.host import Host
-from manyfit.batching.operands import Operand, aligned_zeros
+from manyfit.batching.operands import Operand
 from manyfit.batching.task import Task
 from manyfit.moments import scattered
 from manyfit.moments.rows import Rows

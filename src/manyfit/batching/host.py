@@ -12,8 +12,9 @@ import numpy as np
 from manyfit.arithmetic.readings import Reading
 from manyfit.arithmetic.sums import Summing
 from manyfit.batching import cutting, programs, progress, threads
+from manyfit.batching.buffers import BOUNDARY, aligned_zeros
 from manyfit.batching.conversion import Values
-from manyfit.batching.operands import BOUNDARY, Operand, aligned_zeros, is_shared
+from manyfit.batching.operands import Operand, is_shared
 from manyfit.batching.packing import Collection
 from manyfit.batching.storage import storage_for
 from manyfit.batching.task import Task

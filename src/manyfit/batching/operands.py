@@ -5,7 +5,6 @@ of fixed length that starts on one, and the offset in it of its first fit.
 """
 
 import copy
-import threading
 from collections.abc import Callable
 from math import prod
 from typing import Any, NamedTuple
@@ -14,11 +13,10 @@ import jax
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from manyfit.arithmetic.readings import Reading, off_zero
+from manyfit.arithmetic.readings import Reading
+from manyfit.batching.buffers import BOUNDARY, reused
 from manyfit.batching.conversion import Values
-
-BOUNDARY = 64
-_scratch = threading.local()
+from manyfit.batching.storage import convert
 
 
 class Form(NamedTuple):
@@ -91,7 +89,7 @@ class Operand:
     def copy(self, fits: slice, capacity: int, padded: int, slot: tuple[int, int]) -> np.ndarray:
         """A window that holds `fits` from its start, then the last of them again up to `padded` fits."""
         form = self.form
-        window = _buffer(slot, form.window(capacity) * form.dtype.itemsize).view(form.dtype)
+        window = reused(slot, form.window(capacity) * form.dtype.itemsize).view(form.dtype)
         shape = form.shape(capacity)
         target = window[: prod(shape)].reshape(shape)
         target = np.moveaxis(target, form.place, 0) if form.place else target
@@ -237,24 +235,6 @@ def rows_in(reading: Reading) -> int:
     return int(values.form.core[0] if isinstance(values, Operand) else values.shape[1])
 
 
-def convert(source: np.ndarray, target: np.ndarray, *, is_ticks: bool) -> None:
-    """Copy, splitting into pairs (see `Reading`) if `target` is complex."""
-    if target.dtype.kind != "c" or source.dtype == target.dtype:
-        np.copyto(target, source, casting="unsafe")
-        return
-    with np.errstate(all="ignore"):
-        if source.dtype.kind in "iu":
-            source = source.astype(f"{source.dtype.kind}8")
-            low = source % 2048  # The rest fits a float.
-            high, low = (source - low).astype(np.float64), low.astype(np.float64)
-            if is_ticks:
-                high[source == np.iinfo(np.int64).min] = np.nan
-        else:
-            high, low = off_zero(source.real, target.real.dtype, np), source.imag
-        target.real = high + low
-        target.imag = np.where(np.isfinite(target.real), (high - target.real) + low, 0)
-
-
 def _place_of_fits(array: np.ndarray) -> int:
     """The number of leading core axes that step through memory further than the fits, axis 0, do."""
     if array.flags.c_contiguous or len(array) < 2 or not array.strides[0]:
@@ -274,24 +254,3 @@ def _flattened(array: np.ndarray, batch: tuple[int, ...], core: tuple[int, ...])
         step == inner_size * inner_step for (_, step), (inner_size, inner_step) in zip(axes, axes[1:], strict=False)
     )
     return array.reshape(prod(batch), *core) if merges or not array.size else array
-
-
-def aligned(size: int) -> np.ndarray:
-    """`size` bytes that start on a boundary."""
-    memory = np.zeros(size + BOUNDARY, np.uint8)
-    start = -memory.ctypes.data % BOUNDARY
-    return memory[start : start + size]
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    return aligned(prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
-
-
-def _buffer(slot: tuple[int, int], size: int) -> np.ndarray:
-    """Memory that this thread reuses, since fresh pages cost more than the copy into them."""
-    if size > 2**24:
-        return aligned(size)
-    buffers: dict[Any, Any] = vars(_scratch)
-    if len(buffers.get(slot, ())) < size:
-        buffers[slot] = aligned(size)
-    return buffers[slot][:size]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from manyfit.arithmetic.readings import Unit
+from manyfit.arithmetic.readings import Unit, off_zero
 from manyfit.batching.conversion import Values
 
 
@@ -39,3 +39,21 @@ def _is_small(array: Any, dtype: np.dtype) -> bool:
         return False
     limit, data = 2 ** (np.finfo(dtype).nmant // 2), np.asarray(array)
     return bool(-limit < data.min() and data.max() < limit)
+
+
+def convert(source: np.ndarray, target: np.ndarray, *, is_ticks: bool) -> None:
+    """Copy, splitting into pairs (see `Reading`) if `target` is complex."""
+    if target.dtype.kind != "c" or source.dtype == target.dtype:
+        np.copyto(target, source, casting="unsafe")
+        return
+    with np.errstate(all="ignore"):
+        if source.dtype.kind in "iu":
+            source = source.astype(f"{source.dtype.kind}8")
+            low = source % 2048  # The rest fits a float.
+            high, low = (source - low).astype(np.float64), low.astype(np.float64)
+            if is_ticks:
+                high[source == np.iinfo(np.int64).min] = np.nan
+        else:
+            high, low = off_zero(source.real, target.real.dtype, np), source.imag
+        target.real = high + low
+        target.imag = np.where(np.isfinite(target.real), (high - target.real) + low, 0)

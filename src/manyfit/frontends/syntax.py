@@ -15,7 +15,7 @@ TOKEN = re.compile(
 
 class Name(NamedTuple):
     name: str
-    is_quoted: bool = False
+    is_quoted: bool = False  # A dot in backticks is a column.
 
 
 class Call(NamedTuple):
