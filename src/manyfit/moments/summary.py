@@ -32,7 +32,7 @@ class Census(NamedTuple):
 class Summary(NamedTuple):
     """All that the fast solvers know of a fit. The fits lie along the last axis."""
 
-    products: Array  # Weighted cross-products of [1 | layout.summed | y - level], as a triangle.
+    products: Any  # Weighted cross-products of [1 | layout.summed | y - level], as a triangle.
     origin: Any  # (atoms,), in stored values; None if it and the level are zero.
     sizes: Array  # (outputs of transforms,): see `Sized`.
     level: Array  # The origin of y, in stored values.
