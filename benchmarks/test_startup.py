@@ -9,7 +9,11 @@ import pytest
 
 import manyfit as mf
 
-PRELUDE = "import resource, time, jax, numpy as np\nrng = np.random.default_rng(0)\n"
+# The peak that getrusage reports would start from that of the process which started this one.
+PRELUDE = """import time, jax, numpy as np
+rng = np.random.default_rng(0)
+peak = lambda: 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
 X_AND_Y = "import manyfit as mf; X, y = rng.normal(size=({fits}, 64, {p})), rng.normal(size=({fits}, 64))"
 
 FIRST_CALLS = {
@@ -73,7 +77,6 @@ def test_one_tall_fit(race, report):
 def test_memory_on_four_gigabytes(benchmark, report):
     code = """import manyfit as mf
 X, y = rng.normal(size=(4_000_000, 32, 3)), rng.normal(size=(4_000_000, 32))
-peak = lambda: 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 before = peak()
 fit = mf.lstsq(X, y)
 print(peak() - before - sum(leaf.nbytes for leaf in jax.tree.leaves(fit)))"""
@@ -95,7 +98,7 @@ for chunk in range(1000):
     spent += time.perf_counter() - start
 fit = accumulator.fit()
 assert fit.ok and fit.nobs == 10**9 and abs(fit.coef[1] - 2e-3) < 1e-12 and abs(fit.sigma - noise.std()) < 1e-4
-print(spent, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"""
+print(spent, peak())"""
     run = subprocess.run
     output = benchmark.pedantic(
         lambda: run([sys.executable, "-c", PRELUDE + code], capture_output=True, check=True), rounds=1

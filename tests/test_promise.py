@@ -25,7 +25,6 @@ def test_default(family):
     assert_holds(*(trials.judge(family, fits, seed) for seed in range(5 if family.shared else 1)))
 
 
-@pytest.mark.core
 def test_residuals_that_only_the_heavy_rows_feel_are_not_rounding():
     assert_holds(trials.judge(Family("poly", 3, 20, weighted=True), 500, (1, 7)))
 
@@ -42,7 +41,9 @@ def test_accelerator_path(as_accelerator, family):
     assert_holds(trials.judge(family, 100, 2))
 
 
-@pytest.mark.parametrize("dtype", [pytest.param("float32", marks=pytest.mark.core), "float64"])
+@pytest.mark.parametrize(
+    "dtype", [pytest.param("float32", marks=pytest.mark.core), pytest.param("float64", marks=pytest.mark.slow)]
+)
 def test_under_jit(dtype):
     def jitted(family, *arrays):
         with jax.enable_x64(dtype == "float64"):

@@ -7,8 +7,6 @@ from tests import nist
 from tests.checks import assert_close
 from tests.conftest import ROOT
 
-pytestmark = pytest.mark.core
-
 
 @pytest.mark.parametrize("name", nist.NAMES)
 def test_nist(reference_data, name):

@@ -10,9 +10,8 @@ import manyfit as mf
 from manyfit.batching import packing, threads
 from tests.checks import assert_close, each_by_numpy, with_ones
 
-pytestmark = pytest.mark.core
 
-
+@pytest.mark.core
 def test_calls_from_several_threads_do_not_mix():
     def fit_own_data(seed):
         x, y = np.random.default_rng(seed).normal(5, size=(2, 1 + 997 * seed, 9))

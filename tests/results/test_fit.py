@@ -37,7 +37,7 @@ def test_statistics_match_statsmodels(rng, constant, solver):
             assert_close(got, wanted, 1e-9)
 
 
-@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("intercept", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_standardized_is_the_fit_on_standardised_columns(rng, intercept):
     years, y = np.arange(1990, 2021), rng.normal(size=(2, 31))
     y[1, :9] = np.nan

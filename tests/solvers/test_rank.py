@@ -11,7 +11,7 @@ from tests.checks import assert_close, flagged, powers
 nan = np.nan
 
 
-@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("intercept", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_small_integer_designs_match_rational_arithmetic(rng, intercept):
     """Few rows and few distinct values make every kind of dependence, at several scales and offsets."""
     X = rng.integers(0, 3, (400, 8, 3)) * rng.choice([1, 1, 2**-20, 3000], (400, 1, 3)) + rng.choice(
@@ -69,7 +69,7 @@ def test_every_solver_reports_the_rank(solver):
     assert_close(fit.coef, [3, nan])
 
 
-@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("intercept", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_svd_gives_the_minimum_norm(rng, intercept):
     X, y = rng.integers(-5, 5, (40, 6, 4)) * [1, 8, 1, 0.25], rng.normal(size=(40, 6))
     X[::2, :, 3], y[::3, 2:] = X[::2, :, 0] - X[::2, :, 1], nan

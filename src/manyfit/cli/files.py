@@ -14,7 +14,7 @@ from manyfit.frontends.formula import nearest
 SEPARATORS = (",", ";", "\t", "|")
 MOST_TITLE_LINES = 1000
 MOST_LINE = 2**22
-SPARE_CELLS = 64  # Beyond the header's, where stray separators may leave empty ones.
+SPARE_CELLS = 8  # Beyond the header's, where stray separators may leave empty ones.
 END = "the last row"  # The reader drops, in silence, all that follows a quote which is never closed.
 SPACES = " \t\n\u00a0\u202f\ufeff"
 
@@ -59,13 +59,13 @@ def open_sheet(path: Path, wanted: Callable[[Sequence[str]], list[str]], encodin
         ) from error
     names, places = _find(header, wanted)
     cells = {f"cell{k}": "varchar" for k in range(len(header) + SPARE_CELLS)}
-    columns = ", ".join(f"replace(trim(cell{place}, $spaces), chr(160), ' ') as c{k}" for k, place in enumerate(places))
-    beyond = ", ".join(list(cells)[len(header) :])
+    columns = ", ".join(f"{_trimmed(f'cell{place}')} as c{k}" for k, place in enumerate(places))
+    beyond = ", ".join(list(cells)[max(k for k, name in enumerate(header, 1) if name) :])
     connection.execute(
-        f"""create table cells as select {columns}, trim(concat({beyond}), $spaces) as beyond, cell0
+        f"""create table cells as select {columns}, {_trimmed(f"concat({beyond})")} as beyond, cell0
         from read_csv($path, columns = $cells, delim = $separator, quote = '"', escape = '"', header = false,
             auto_detect = false, null_padding = true, parallel = false, hive_partitioning = false)
-        where trim(concat({", ".join(cells)}), $spaces) != ''""",
+        where regexp_matches(concat({", ".join(cells)}), '[^' || $spaces || ']')""",
         {"path": glob.escape(str(folder / "rows")), "cells": cells, "separator": separator, "spaces": SPACES},
     )
     last = connection.execute("select rowid, cell0 from cells order by rowid desc limit 1").fetchone() or (-1, None)
@@ -84,6 +84,11 @@ def open_sheet(path: Path, wanted: Callable[[Sequence[str]], list[str]], encodin
     return Sheet(connection, names, True)
 
 
+def _trimmed(cell: str) -> str:
+    """SQL. Trimming is slow, so it is kept for the cells that need it."""
+    return f"if(regexp_matches({cell}, '[' || $spaces || ']'), replace(trim({cell}, $spaces), chr(160), ' '), {cell})"
+
+
 def _header(lines: Any, names: Sequence[str]) -> tuple[str, list[str]]:
     """The first line that holds all the names, under whichever separator; or else the nearest miss."""
     wanted, best = {name.casefold() for name in names}, ((-1, 0), ",", [""])
@@ -96,10 +101,8 @@ def _header(lines: Any, names: Sequence[str]) -> tuple[str, list[str]]:
                 ]
             except csv.Error:
                 continue
-            while cells and not cells[-1]:
-                cells.pop()
             found = len(wanted & {cell.casefold() for cell in cells})
-            if (score := (found, len(cells) if found or number < 10 else 0)) > best[0]:
+            if (score := (found, sum(map(bool, cells)) if found or number < 10 else 0)) > best[0]:
                 best = (score, separator, cells)
         if best[0][0] == len(wanted):
             break
