@@ -40,7 +40,7 @@ def solve(
     def place_of(slots: np.ndarray) -> np.ndarray:
         """That of a slot's window, or -1 if it has none."""
         if tiles.slots is None:
-            series, row = np.divmod(slots, -(-shape[-1] // tiles.width) * tiles.width)
+            series, row = np.divmod(slots, tiles.slots_for(shape[-1]))
             return np.where(row < shape[-1], series * shape[-1] + row, -1)
         places = np.searchsorted(tiles.slots, slots)
         return np.where(np.append(tiles.slots, -1)[places] == slots, places, -1)
@@ -107,7 +107,7 @@ def _tile(tiles: Tiles, cores: np.ndarray, rows: Rows) -> merging.Tile:
 def _spare_slots(tiles: Tiles, shape: tuple[int, ...]) -> np.ndarray:
     slots = len(tiles.reach) * tiles.width
     if tiles.slots is None:
-        length = max(-(-shape[-1] // tiles.width), 1) * tiles.width
+        length = tiles.slots_for(shape[-1])
         return (np.arange(0, slots, length)[:, None] + np.arange(shape[-1], length)).ravel()
     is_spare = np.ones(slots, bool)
     is_spare[tiles.slots] = False
@@ -116,7 +116,7 @@ def _spare_slots(tiles: Tiles, shape: tuple[int, ...]) -> np.ndarray:
 
 def _in_rows(solution: Solution, tiles: Tiles, windows: Windows, shape: tuple[int, ...]) -> Solution:
     if tiles.slots is None:
-        length = max(-(-shape[-1] // tiles.width), 1) * tiles.width
+        length = tiles.slots_for(shape[-1])
         rows = (slice(None),) * (len(shape) - 1) + (slice(shape[-1]),)
         return jax.tree.map(lambda array: array.reshape(*shape[:-1], length, *array.shape[1:])[rows], solution)
     slots = np.full(int(np.prod(shape)), -1)

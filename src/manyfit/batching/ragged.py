@@ -1,6 +1,7 @@
 """Going back to the rows of fits that have any number of them."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -134,7 +135,7 @@ def solve_in_trace(design: Design, rows: Rows, members: Members, method: Method)
 
     def solved(part: np.ndarray, length: int) -> Solution:
         ridge, lasso = reviews.taken((method.ridge, method.lasso), part)
-        return in_trace.solve(design, members[part].padded(rows, length), method.with_penalties(ridge, lasso))
+        return in_trace.solve(design, members[part].padded(rows, length), replace(method, ridge=ridge, lasso=lasso))
 
     order = np.argsort(np.concatenate([part for part, _ in parts]))
     return jax.tree.map(lambda *arrays: jnp.concatenate(arrays)[order], *(solved(*part) for part in parts))

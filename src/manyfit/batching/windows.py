@@ -29,6 +29,10 @@ class Tiles(NamedTuple):
     heads: np.ndarray | None = None
     tails: np.ndarray | None = None
 
+    def slots_for(self, rows: int) -> int:
+        """Those of one series, which has whole tiles, and at least one."""
+        return max(-(-rows // self.width), 1) * self.width
+
 
 @dataclass(frozen=True)
 class Windows:

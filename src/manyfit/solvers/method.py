@@ -85,9 +85,6 @@ class Method:
         """Whether `elimination` can stand in for the careful solver."""
         return self.name == "auto" and self.lasso is None
 
-    def with_penalties(self, ridge: Any, lasso: Any) -> "Method":
-        return replace(self, ridge=ridge, lasso=lasso)
-
     def reviews(self, fits: int, rows: int, layout: Layout) -> list[Review]:
         reviews = self._of_doubts(is_small=fits <= FEW and fits * rows * layout.size**2 <= LITTLE_WORK)
         if self.loss is not None:
