@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from manyfit.arithmetic.twofold import bits_of
+
 Tree = TypeVar("Tree")
 
 
@@ -68,6 +70,11 @@ def diagonal(matrix: Array) -> Array:
     return lax.slice_in_dim(matrix.reshape(size * size, *matrix.shape[2:]), 0, None, size + 1)
 
 
+def take(array: Array, index: np.ndarray, axis: int = 0) -> Array:
+    where = (*[slice(None)] * axis, index.astype(np.int32))
+    return array.at[where].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def per_row(values: object, like: Array) -> np.ndarray:
     """Constants, one for each row of `like`, shaped to broadcast against it."""
     return np.asarray(values, like.dtype).reshape(-1, *[1] * (like.ndim - 1))
@@ -81,7 +88,7 @@ def inverse_factor(gram: Array) -> Array:
     """The inverse F of the upper Cholesky factor, so that F Fᵀ inverts `gram`.
 
     Each step of the elimination frees a row above the diagonal, where the inverse then grows.
-    Adding 1 to the pivot clears that row in the same update; a unit diagonal makes this harmless.
+    Adding 1 to the pivot clears that row in the same update; a diagonal of about 1 makes this harmless.
     """
 
     def eliminate(k: Array, matrix: Array) -> Array:
@@ -90,7 +97,7 @@ def inverse_factor(gram: Array) -> Array:
         multiplier = stored(jnp.where(index_of(column) > k, column * inverse, 0))
         return matrix - stored(column + (index_of(column) == k)) * multiplier.reshape(1, *matrix.shape[1:])
 
-    scale = _inverse_root(diagonal(gram))
+    scale = _inverse_root_in_twos(diagonal(gram))
     done = lax.fori_loop(np.int32(0), np.int32(len(gram) - 1), eliminate, gram * scale[:, None] * scale)
     row, column = index_of(gram, 0), index_of(gram, 1)
     unit = jnp.where(row < column, done, row == column)
@@ -100,3 +107,10 @@ def inverse_factor(gram: Array) -> Array:
 def _inverse_root(values: Array) -> Array:
     """Not `rsqrt`, which is not vectorised for float64."""
     return stored(lax.sqrt(values) / values)
+
+
+def _inverse_root_in_twos(values: Array) -> Array:
+    """The power of two whose square brings each value between 1/4 and 1."""
+    info = jnp.finfo(values.dtype)
+    exponent = (bits_of(values) >> info.nmant) + info.minexp
+    return stored(lax.bitcast_convert_type((1 - info.minexp + (-exponent >> 1)) << info.nmant, values.dtype))

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from manyfit.arithmetic.stacked import stored
+from manyfit.arithmetic.stacked import stored, take
 from manyfit.arithmetic.twofold import Twofold, bits_of, exact_sum, exponent_of, times_power_of_two
 
 BRANCHES = 16  # Totals added in sequence at each level of the tree.
@@ -111,14 +111,14 @@ def cross_products(pieces: Sequence[Array], summing: Summing) -> Array:
         return _tiled_products(pieces, width)
     runs = _in_runs(jnp.concatenate(pieces, 1), summing.run)
     products = jnp.einsum("birn,bjrn->brij", runs, runs, precision=lax.Precision.HIGHEST)
-    return _take(_add_runs(products, 1).reshape(len(runs), -1).T, first * width + second)
+    return take(_add_runs(products, 1).reshape(len(runs), -1).T, first * width + second)
 
 
 def unfolded(triangle: Array) -> Array:
     width = isqrt(2 * len(triangle))
     place = np.zeros((width, width), np.int32)
     place[np.triu_indices(width)] = range(len(triangle))
-    return stored(_take(triangle, np.maximum(place, place.T)))
+    return stored(take(triangle, np.maximum(place, place.T)))
 
 
 def triangle_of(matrix: Array) -> Array:
@@ -144,24 +144,19 @@ def _tiled_products(pieces: Sequence[Array], width: int) -> Array:
     folded = [p[..., : runs * length].reshape(fits, p.shape[1], runs, length).swapaxes(1, 2) for p in (*pieces, filler)]
     columns = stored(jnp.concatenate(folded, 2))
     first, second = np.triu_indices(tiles)
-    left = [_take(columns, first * TILE + k, axis=2) for k in range(TILE)]
-    right = [_take(columns, second * TILE + k, axis=2) for k in range(TILE)]
+    left = [take(columns, first * TILE + k, axis=2) for k in range(TILE)]
+    right = [take(columns, second * TILE + k, axis=2) for k in range(TILE)]
     sums = jnp.stack(row_sums([a * b for a in left for b in right], Summing.LANES), 2)
 
     pair = np.zeros((tiles, tiles), np.int32)
     pair[first, second] = range(len(first))
     i, j = np.triu_indices(width)
     place = (i % TILE * TILE + j % TILE) * len(first) + pair[i // TILE, j // TILE]
-    products = _take(_add_runs(sums, 1).reshape(fits, -1).T, place)
+    products = take(_add_runs(sums, 1).reshape(fits, -1).T, place)
     if runs * length == rows:
         return products
     rest = stored(jnp.concatenate([piece[..., runs * length :] for piece in pieces], 1))
-    return products + row_sum(_take(rest, i, axis=1) * _take(rest, j, axis=1)).T
-
-
-def _take(array: Array, index: np.ndarray, axis: int = 0) -> Array:
-    where = (*[slice(None)] * axis, index.astype(np.int32))
-    return array.at[where].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return products + row_sum(take(rest, i, axis=1) * take(rest, j, axis=1)).T
 
 
 def _in_runs(array: Array, run: int) -> Array:

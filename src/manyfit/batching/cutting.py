@@ -33,7 +33,7 @@ def cpu_sizes(tasks: Sequence[Task]) -> tuple[list[int], int]:
         return min(task.lanes, capacity) if capacity >= FEWEST_LANES else 1
 
     blocks = list(map(block, tasks))
-    return [min(size, blocks[-1]) for size in blocks], capacity
+    return [size if task.lanes else min(size, blocks[-1]) for task, size in zip(tasks, blocks, strict=True)], capacity
 
 
 def device_sizes(tasks: Sequence[Task], fits: int, device: Any) -> tuple[list[int], int]:

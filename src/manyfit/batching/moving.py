@@ -14,7 +14,7 @@ from manyfit.batching.operands import Computed, Operand, for_each_fit
 from manyfit.batching.ranges import Ranges
 from manyfit.batching.task import Task
 from manyfit.batching.windows import Tiles, Windows
-from manyfit.moments import merging
+from manyfit.moments import merging, sliding
 from manyfit.moments.rows import Rows
 from manyfit.moments.summary import Summary
 from manyfit.solvers import method as methods
@@ -22,6 +22,7 @@ from manyfit.solvers.method import Method
 from manyfit.solvers.solution import Solution
 from manyfit.status import Status
 
+TILES = 32  # In a block. Their heads and tails together fill `cutting.FEWEST_LANES`.
 WIDEST_TILE = 32  # Its head and tail together then stay within the terms that may be added in sequence.
 
 
@@ -50,7 +51,7 @@ def solve(
         lambda leaf: leaf.gathered(lambda fits: place_of(np.r_[fits])) if isinstance(leaf, Operand) else leaf, method
     )
     tile = Task(
-        merging.summarise_tiles, (design, _tile(tiles, cores, rows)), solving.fit_bytes, True, lanes=solving.lanes
+        sliding.summarise_tiles, (design, _tile(tiles, cores, rows)), solving.fit_bytes, True, lanes=TILES * tiles.width
     )
     solution = host.run([tile._replace(has_long_chunks=True), _solving(host, design.layout, method, least)], slots)
 
@@ -88,11 +89,11 @@ def _solve_if_full(layout: Layout, summary: Summary, method: Method, least: Any)
     return Solution(geometry._replace(nobs=summary.nobs), estimate)
 
 
-def _tile(tiles: Tiles, cores: np.ndarray, rows: Rows) -> merging.Tile:
+def _tile(tiles: Tiles, cores: np.ndarray, rows: Rows) -> sliding.Tile:
     (width, members, reach, _, heads, tails), dtype = tiles, cores.dtype
     firsts = members.starts + 1 - width, members.stops - 1
     head, tail = (jax.tree.map(lambda operand, first=first: operand.runs(first, width), rows) for first in firsts)
-    tile = merging.Tile(cores, head, tail, reach.astype(np.int32), heads, tails)  # type: ignore[arg-type]
+    tile = sliding.Tile(cores, head, tail, reach.astype(np.int32), heads, tails)  # type: ignore[arg-type]
     if decay := members.decay:
         rise, last = np.arange(width), firsts[1][:, None]
         tile = tile._replace(

@@ -55,9 +55,7 @@ class Packing(NamedTuple):
             zip(self.slots, jax.tree.leaves(results), strict=True), key=lambda pair: pair[0].start
         ):
             if size := prod(slot.core):
-                flat = leaf.reshape((1, size, -1) if self.lanes else (-1, size, 1)).astype(packs[slot.pack].dtype)
-                shape = (1, size, block) if self.lanes else (block, size, 1)
-                parts[slot.pack].append(lax.broadcast_in_dim(flat, shape, (0, 1, 2)))
+                parts[slot.pack].append(self._in_groups(leaf.astype(packs[slot.pack].dtype), size, block))
         lanes, zero = np.int32(self.lanes or 1), np.int32(0)
         group, lane = lax.div(first, lanes), lax.rem(first, lanes) if block < lanes else zero
 
@@ -77,11 +75,18 @@ class Packing(NamedTuple):
     def read(self, packs: list[Array], first: Array) -> Any:
         """The results for the group of fits that starts at `first`, with the fits last."""
         group = lax.div(first, np.int32(self.lanes or 1))
-        tables = [lax.dynamic_index_in_dim(p, group, keepdims=False, allow_negative_indices=False) for p in packs]
+        # Read inside another step, a slice may become conditional, and that step is then not vectorised.
+        tables = stored([lax.dynamic_index_in_dim(p, group, 0, False, allow_negative_indices=False) for p in packs])
         return self.structure.unflatten(
             tables[pack][start : start + prod(core)].reshape(*core, self.lanes).astype(dtype)
             for pack, start, core, dtype in self.slots
         )
+
+    def _in_groups(self, leaf: Array, size: int, block: int) -> Array:
+        if not self.lanes:
+            return lax.broadcast_in_dim(leaf.reshape(-1, size), (block, size, 1), (0, 1))
+        whole = lax.broadcast_in_dim(leaf.reshape(size, -1), (size, block), (0, 1))
+        return whole.reshape(size, -1, min(block, self.lanes)).swapaxes(0, 1)
 
 
 class Collection:

@@ -20,7 +20,7 @@ from manyfit.batching.members import Decay, Members
 
 
 class Tiles(NamedTuple):
-    """See `merging.Tile`. Each has a slot for `width` windows."""
+    """See `sliding.Tile`. Each has a slot for `width` windows."""
 
     width: int
     cores: Members

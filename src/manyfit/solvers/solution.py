@@ -3,7 +3,6 @@
 With q working columns A and p reported coefficients, fitted values are `level + A @ working`.
 """
 
-from enum import IntEnum
 from typing import Any, NamedTuple
 
 import jax
@@ -11,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 
-class Doubt(IntEnum):
-    """What keeps a fit's answer from being final."""
+class Doubt:
+    """What keeps a fit's answer from being final. No enum: NumPy would widen a whole array to compare it with one."""
 
     NONE = 0
     RESIDUAL = 1  # Only the residual sum of squares, as in every near-perfect fit.
