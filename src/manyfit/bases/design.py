@@ -72,27 +72,43 @@ class Plan(NamedTuple):
         if not (self.columns or intercept):
             raise ValueError("the model has no columns: the basis makes none, and intercept is False")
         require_within_limit(len(self.columns))
-        sources = [Atom(k, unit) for k, unit in enumerate(units)]
-        for k, (transform, step) in enumerate(zip(self.transforms, self.steps, strict=True)):
-            if transform.dated and not sources[step.argument[0]].unit.dated:
+        traits = []
+        for transform, step in zip(self.transforms, self.steps, strict=True):
+            if transform.dated and not (step.argument[0] < len(units) and units[step.argument[0]].dated):
                 raise TypeError("a knot, bound or centre is a date, but its predictor does not hold dates")
-            traits = (Unit(response.dtype), k, transform.reads_all_digits, transform.is_exact)
-            sources += [Atom(source, *traits) for source in range(len(sources), len(sources) + step.width)]
-        in_use = sorted({source for column in self.columns for source in column.sources})
-        place = {source: k for k, source in enumerate(in_use)}
-        columns = tuple(tuple(sorted(place[s] for s in column.sources)) for column in self.columns)
-        layout = Layout(tuple(sources[s] for s in in_use), columns, intercept, len(units), response)
-        return Design(self.transforms, self.steps, layout)
+            traits.append((step.width, transform.reads_all_digits, transform.is_exact))
+        products = tuple(column.sources for column in self.columns)
+        return Design(self.transforms, self.steps, _layout(products, tuple(units), tuple(traits), response, intercept))
 
 
-def plan_linear(predictors: Sequence[str]) -> Plan:
+@lru_cache
+def _layout(
+    products: tuple[Monomial, ...],
+    units: tuple[Unit, ...],
+    traits: tuple[tuple[int, bool, bool], ...],
+    response: Unit,
+    intercept: bool,
+) -> Layout:
+    """Calls that are alike get the same object, which has worked its properties out already."""
+    sources = [Atom(k, unit) for k, unit in enumerate(units)]
+    for k, (width, reads_all_digits, is_exact) in enumerate(traits):
+        made = range(len(sources), len(sources) + width)
+        sources += [Atom(source, Unit(response.dtype), k, reads_all_digits, is_exact) for source in made]
+    in_use = sorted({source for product in products for source in product})
+    place = {source: k for k, source in enumerate(in_use)}
+    columns = tuple(tuple(sorted(place[s] for s in product)) for product in products)
+    return Layout(tuple(sources[s] for s in in_use), columns, intercept, len(units), response)
+
+
+@lru_cache
+def plan_linear(predictors: tuple[str, ...]) -> Plan:
     return Plan(tuple(map(Input, predictors)), tuple(Column(name, (k,)) for k, name in enumerate(predictors)))
 
 
 @lru_cache
 def plan_matrix(width: int) -> Plan:
     require_within_limit(width)
-    return plan_linear([f"x{k}" for k in range(width)])
+    return plan_linear(tuple(f"x{k}" for k in range(width)))
 
 
 def plan(basis: Basis | None, predictors: Sequence[str], levels_of: Callable[[str], tuple[Any, ...]]) -> Plan:
@@ -101,7 +117,7 @@ def plan(basis: Basis | None, predictors: Sequence[str], levels_of: Callable[[st
     `levels_of` finds the levels of a predictor in the data.
     """
     if basis is None:
-        return plan_linear(predictors)
+        return plan_linear(tuple(predictors))
     # A first round finds the inputs in use. With only those, the sources are numbered as the arrays will be.
     found = _Scope(tuple(predictors), cache(levels_of), [], first_output=MAX_COLUMNS**2)
     factors = [c.sources for c in require_basis(basis, "basis").columns(found)] + [s.argument for s in found.steps]

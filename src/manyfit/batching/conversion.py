@@ -36,6 +36,8 @@ class Values:
 def as_values(given: Any, name: str) -> Values:
     if isinstance(given, Values):
         return given
+    if type(given) is np.ndarray and given.dtype.kind == "f":  # The usual case, spared the checks below.
+        return Values(name, given)
     if isinstance(given, Mapping):
         raise TypeError(f"{name} must be an array of numbers, got a {type(given).__name__}; only x may be a mapping")
     if not isinstance(given, np.ndarray) and columns.library_of(given):

@@ -58,6 +58,8 @@ def even_chunks(fits: int, size: int) -> list[slice]:
 
 def cpu_chunks(fits: int, capacity: int, block: int, borrowed: bool, task: Task, workers: int) -> list[slice]:
     """Chunks that keep every core busy. Those that are copied stay small, to be read from cache."""
+    if 0 < fits <= block:
+        return [slice(0, fits)]
     lends = borrowed and fits >= capacity + 3 * block
     most = (
         capacity

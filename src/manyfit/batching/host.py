@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -63,18 +63,16 @@ class Host:
 
     def deliver(self, results: Any, batch: tuple[int, ...], front: int = 1) -> Any:
         """Give results the shape of the batch. Their `front` axes count the fits, or are 1 if all fits share them."""
-
+        if self.gives_jax:
+            with jax.ensure_compile_time_eval():
+                return jax.device_put(replace(self, gives_jax=False).deliver(results, batch, front), self.device)
         fits = prod(batch)
 
-        def shaped(array: np.ndarray) -> Any:
+        def shaped(array: np.ndarray) -> np.ndarray:
             shape = batch + array.shape[front:]
-            array = array.reshape(shape) if prod(array.shape[:front]) == fits else np.broadcast_to(array[0], shape)
-            return jax.device_put(array, self.device) if self.gives_jax else array
+            return array.reshape(shape) if front > 1 or len(array) == fits else np.broadcast_to(array[0], shape)
 
-        if not self.gives_jax:
-            return jax.tree.map(shaped, results)
-        with jax.ensure_compile_time_eval():
-            return jax.tree.map(shaped, results)
+        return jax.tree.map(shaped, results)
 
     def run(self, tasks: Sequence[Task], fits: int) -> Any:
         """The last task's results for that many fits, with the fits first."""

@@ -29,9 +29,7 @@ from manyfit.status import Status
 def solve(host: Host, design: Design, rows: Rows, method: Method, fits: int) -> Solution:
     batch = _Batch(host, design, rows, method, fits)
     solution = batch.first_answers()
-    for review in method.reviews(fits, batch.length, design.layout):
-        solution = reviews.apply(host, design, batch.rows_of, solution, review)
-    return solution
+    return reviews.apply_all(host, design, batch.rows_of, solution, method, batch.length)
 
 
 def solving(host: Host, layout: Layout, method: Method) -> Task:

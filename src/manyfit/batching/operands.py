@@ -90,8 +90,7 @@ class Operand:
         """A window that holds `fits` from its start, then the last of them again up to `padded` fits."""
         form = self.form
         window = reused(slot, form.window(capacity) * form.dtype.itemsize).view(form.dtype)
-        shape = form.shape(capacity)
-        target = window[: prod(shape)].reshape(shape)
+        target = np.ndarray(form.shape(capacity), form.dtype, window)
         target = np.moveaxis(target, form.place, 0) if form.place else target
         count = self._read(fits, target)
         if count < padded:

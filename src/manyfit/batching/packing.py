@@ -111,9 +111,9 @@ class Collection:
         """Views with the fits first."""
         tables = [table.reshape(len(table), table.shape[1] * self.lanes).T[: self.fits] for table in self.tables]
 
-        def leaf(pack: int, start: int, core: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-            if not core:
-                return tables[pack][:, start].astype(dtype, copy=False)
-            return tables[pack][:, start : start + prod(core)].reshape(self.fits, *core)
-
-        return self.packing.structure.unflatten(starmap(leaf, self.packing.slots))
+        return self.packing.structure.unflatten(
+            tables[pack][:, start : start + prod(core)].reshape((self.fits, *core))
+            if core
+            else tables[pack][:, start].astype(dtype, copy=False)
+            for pack, start, core, dtype in self.packing.slots
+        )

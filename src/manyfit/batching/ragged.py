@@ -48,9 +48,7 @@ def settle(
         members = members_of(chosen)
         return ((chosen[part], members[part].padded(rows, length)) for part, length in members.by_length())
 
-    for review in method.reviews(len(solution.estimate.status), SEGMENT, design.layout):
-        solution = reviews.apply(host, design, rows_of, solution, review)
-    return solution
+    return reviews.apply_all(host, design, rows_of, solution, method, SEGMENT)
 
 
 def settle_exactly(

@@ -12,7 +12,7 @@ from manyfit.batching.host import Host
 from manyfit.batching.operands import Operand, for_each_fit, rows_in
 from manyfit.batching.task import Task
 from manyfit.moments.rows import Rows
-from manyfit.solvers.method import Review
+from manyfit.solvers.method import Method, Review
 from manyfit.solvers.residuals import adds_exactly
 from manyfit.solvers.solution import Solution, with_blanks
 
@@ -20,7 +20,16 @@ from manyfit.solvers.solution import Solution, with_blanks
 RowsOf = Callable[[np.ndarray], Iterable[tuple[np.ndarray, Rows]]]
 
 
-def apply(host: Host, design: Design, rows_of: RowsOf, solution: Solution, review: Review) -> Solution:
+def apply_all(host: Host, design: Design, rows_of: RowsOf, solution: Solution, method: Method, rows: int) -> Solution:
+    """`rows` is about how many each fit has."""
+    if method.rests_when_sure and not np.count_nonzero(solution.estimate.doubt):
+        return solution
+    for review in method.reviews(len(solution.estimate.status), rows, design.layout):
+        solution = _apply(host, design, rows_of, solution, review)
+    return solution
+
+
+def _apply(host: Host, design: Design, rows_of: RowsOf, solution: Solution, review: Review) -> Solution:
     fits = len(solution.estimate.status)
     (chosen,) = np.nonzero(review.applies(solution))
     for part, rows in rows_of(chosen) if len(chosen) else ():

@@ -32,9 +32,8 @@ class Aligned(NamedTuple):
 
 def require_equal_indexes(*arguments: Any) -> None:
     """Rows are matched by position, which would mislead for pandas series that are indexed differently."""
-    parts = [
-        part for argument in arguments for part in (argument.values() if isinstance(argument, Mapping) else [argument])
-    ]
+    others = [argument for argument in arguments if argument is not None and type(argument) is not np.ndarray]
+    parts = [part for other in others for part in (other.values() if isinstance(other, Mapping) else [other])]
     indexes = [part.index for part in parts if hasattr(getattr(part, "index", None), "equals")]
     if not all(index.equals(indexes[0]) for index in indexes[1:]):
         raise ValueError("the pandas inputs have unequal indexes; align them, or pass .to_numpy() to match by position")

@@ -1,7 +1,7 @@
 """The choices of solver, loss, penalty and covariance, and the order in which each settles the fits in doubt."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -74,7 +74,7 @@ class Method:
     @property
     def on_summary(self) -> "Method":
         """All that the first answer depends on, so that methods which start alike share a program."""
-        return replace(self, name="auto", loss=None, cov=None)
+        return Method("auto", self.descent, self.ridge, self.lasso, self.nonnegative)
 
     @property
     def is_penalised(self) -> bool:
@@ -84,6 +84,11 @@ class Method:
     def suits_exact_sums(self) -> bool:
         """Whether `elimination` can stand in for the careful solver."""
         return self.name == "auto" and self.lasso is None
+
+    @property
+    def rests_when_sure(self) -> bool:
+        """Whether all its reviews are of fits in doubt."""
+        return self.name != "qr" and self.loss is None and self.cov is None
 
     def reviews(self, fits: int, rows: int, layout: Layout) -> list[Review]:
         reviews = self._of_doubts(is_small=fits <= FEW and fits * rows * layout.size**2 <= LITTLE_WORK)
