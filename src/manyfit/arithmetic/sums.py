@@ -95,18 +95,19 @@ def exact_cross_products(columns: Twofold) -> Twofold:
     return total + (levels[2][0] + levels[2][2]) + (levels[1][0] + levels[1][1]) + levels[0][0]
 
 
-def cross_products(pieces: Sequence[Array], summing: Summing) -> Array:
+def cross_products(pieces: Sequence[Array], summing: Summing, first_equal: np.ndarray | None = None) -> Array:
     """The sums of all products of two columns, for pieces of (fits, k, rows).
 
     The result is (pairs, fits): the upper triangle by rows, which `unfolded` makes a matrix.
+    `first_equal` gives, for each pair, the first one that has the same products.
     """
     width = sum(piece.shape[1] for piece in pieces)
     first, second = np.triu_indices(width)
-    if width <= summing.narrow:
+    distinct, place = np.unique(range(len(first)) if first_equal is None else first_equal, return_inverse=True)
+    if 2 * len(distinct) <= summing.narrow * (summing.narrow + 1):
         columns = [piece[:, k] for piece in pieces for k in range(piece.shape[1])]
-        return jnp.stack(
-            row_sums([lax.mul(columns[i], columns[j]) for i, j in zip(first, second, strict=True)], summing)
-        )
+        sums = row_sums([lax.mul(columns[first[k]], columns[second[k]]) for k in distinct], summing)
+        return jnp.stack([sums[k] for k in place])
     if summing is Summing.LANES:
         return _tiled_products(pieces, width)
     runs = _in_runs(jnp.concatenate(pieces, 1), summing.run)

@@ -12,7 +12,7 @@ import operator
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import product
+from itertools import combinations_with_replacement, product
 from math import comb, prod
 from typing import Any, NamedTuple
 
@@ -88,6 +88,14 @@ class Layout:
     def summed(self) -> tuple[Monomial, ...]:
         """The columns, then each atom that is no column: error bounds need the spread of all."""
         return self.columns + tuple((a,) for a in range(len(self.atoms)) if (a,) not in self.columns)
+
+    @cached_property
+    def first_equal_product(self) -> np.ndarray:
+        """For each product of two of [1 | summed | y], in a triangle's order, the first that is the same: x · x³ is x² · x²."""
+        columns = [c if len(c) < 2 or all(self.shiftable[a] for a in c) else (-2 - k,) for k, c in enumerate(self.summed)]
+        firsts: dict[Monomial, int] = {}
+        pairs = combinations_with_replacement([(), *columns, (-1,)], 2)
+        return np.array([firsts.setdefault(tuple(sorted(a + b)), k) for k, (a, b) in enumerate(pairs)])
 
     @cached_property
     def unshifted(self) -> tuple[bool, ...]:

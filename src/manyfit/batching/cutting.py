@@ -5,11 +5,12 @@ from itertools import pairwise
 from typing import Any
 
 from manyfit.batching import threads
+from manyfit.batching.operands import Operand
 from manyfit.batching.task import Task
 
 BLOCK_BYTES = 2**18  # Inside a core's own cache.
 CHUNK_BYTES = 2**24  # Enough to hide the cost of a call.
-COPY_BYTES = 2**22
+COPY_BYTES = 2**23
 ALL_THREADS_BYTES = 2**27
 DEVICE_BYTES = 2**29  # Of a chunk, on an accelerator that does not tell its memory.
 DEVICE_SHARE = (
@@ -56,16 +57,13 @@ def even_chunks(fits: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, fits)) for start in range(0, fits, size)]
 
 
-def cpu_chunks(fits: int, capacity: int, block: int, borrowed: bool, task: Task, workers: int) -> list[slice]:
-    """Chunks that keep every core busy. Those that are copied stay small, to be read from cache."""
+def cpu_chunks(fits: int, capacity: int, block: int, operands: Sequence[Operand], workers: int) -> list[slice]:
+    """Chunks that keep every core busy. What is copied for one stays small, to be read from cache."""
     if 0 < fits <= block:
         return [slice(0, fits)]
-    lends = borrowed and fits >= capacity + 3 * block
-    most = (
-        capacity
-        if lends or task.has_long_chunks
-        else min(capacity, max(block, power_of_two(COPY_BYTES // task.fit_bytes)))
-    )
+    lends = fits >= capacity + 3 * block and any(operand.lends for operand in operands)
+    copied = sum(operand.form.fit_bytes for operand in operands if not (lends and operand.lends))
+    most = min(capacity, max(block, power_of_two(COPY_BYTES // max(copied, 1))))
     pieces = -(-fits // most)
     if fits > most // 4:
         pieces = -(-pieces // workers) * workers

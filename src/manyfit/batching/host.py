@@ -84,9 +84,8 @@ class Host:
             chunks, workers = cutting.even_chunks(fits, capacity), 2 * len(self.devices)
         else:
             blocks, capacity = cutting.cpu_sizes(tasks)
-            borrowed = all(operand.lends for operand in operands)
             workers = max(threads.cores(), len(self.devices))
-            chunks = cutting.cpu_chunks(fits, capacity, max(blocks), borrowed, tasks[0], workers)
+            chunks = cutting.cpu_chunks(fits, capacity, max(blocks), operands, workers)
 
         stages = tuple(_stage(task, *parts, block) for task, parts, block in zip(tasks, flat, blocks, strict=True))
         pipelines = self._compiled(stages, capacity, len(chunks))

@@ -165,7 +165,7 @@ class _Batch:
         """What a narrow fit reads that no other does. Its columns are never stored."""
         readings = (*self.rows.predictors, self.rows.y, self.rows.weights)
         forms = [r.values.form for r in readings if r and isinstance(r.values, Operand)]
-        return max(sum(prod(form.core) * form.dtype.itemsize for form in forms), 8 * self.length)
+        return max(sum(form.fit_bytes for form in forms), 8 * self.length)
 
 
 def _is_paired(reading: Reading) -> bool:

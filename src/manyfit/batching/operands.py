@@ -27,6 +27,10 @@ class Form(NamedTuple):
     place: int  # How many of those axes come before the fits in the window, as they do in the user's array.
     step: int = 1  # The fits that share each of its entries.
 
+    @property
+    def fit_bytes(self) -> int:
+        return prod(self.core) * self.dtype.itemsize // self.step
+
     def shape(self, capacity: int) -> tuple[int, ...]:
         capacity //= self.step
         # Rows of fits that lay a power of two apart would compete for one set of the cache.

@@ -147,7 +147,7 @@ def sum_products(design: Design, ready: Pass, census: Census, summing: Summing) 
         origin = stored(jnp.concatenate([atom.representable(part) for atom, part in parts]))
     columns = weighted_columns(design, ready, origin, level)
     fits = len(columns[0])
-    products = cross_products(columns, summing)
+    products = cross_products(columns, summing, None if design.layout.is_plain else design.layout.first_equal_product)
 
     def for_each_fit(array: Array) -> Array:
         return jnp.broadcast_to(array, (*array.shape[:-1], fits))
