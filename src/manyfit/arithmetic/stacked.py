@@ -15,6 +15,8 @@ from jax import Array, lax
 from manyfit.arithmetic.twofold import bits_of
 
 Tree = TypeVar("Tree")
+# Above this size a tuned product for each fit beats plain loops. Those that run along memory hold out longer.
+LARGE = 32
 
 
 def stored(value: Tree) -> Tree:
@@ -56,7 +58,18 @@ def apply_transposed(matrix: Array, vector: Array) -> Array:
 
 def multiply(left: Array, right: Array) -> Array:
     """(i, j, ...) times (j, k, ...) gives (i, k, ...)."""
-    return stored(inner(left[:, :, None], right[None], axis=1))
+    return _as_matrices(left, right) if len(right) > LARGE else stored(inner(left[:, :, None], right[None], axis=1))
+
+
+def multiply_by_transpose(left: Array, right: Array) -> Array:
+    """(i, j, ...) times (k, j, ...) gives (i, k, ...)."""
+    if right.shape[1] > 3 * LARGE:
+        return _as_matrices(left, right.swapaxes(0, 1))
+    return stored(inner(left[:, None], right[None], axis=2))
+
+
+def _as_matrices(left: Array, right: Array) -> Array:
+    return jnp.einsum("ij...,jk...->ik...", left, right, precision=lax.Precision.HIGHEST)
 
 
 def join_fits_last(parts: Sequence[Array]) -> Array:

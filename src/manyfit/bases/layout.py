@@ -91,8 +91,11 @@ class Layout:
 
     @cached_property
     def first_equal_product(self) -> np.ndarray:
-        """For each product of two of [1 | summed | y], in a triangle's order, the first that is the same: x · x³ is x² · x²."""
-        columns = [c if len(c) < 2 or all(self.shiftable[a] for a in c) else (-2 - k,) for k, c in enumerate(self.summed)]
+        """For each pair of [1 | summed | y] in a triangle, the first with the same product, as x · x³ and x² · x²."""
+        # y, and any column that is not a product of shifted atoms, stand as factors of their own.
+        columns = [
+            c if len(c) < 2 or all(self.shiftable[a] for a in c) else (-2 - k,) for k, c in enumerate(self.summed)
+        ]
         firsts: dict[Monomial, int] = {}
         pairs = combinations_with_replacement([(), *columns, (-1,)], 2)
         return np.array([firsts.setdefault(tuple(sorted(a + b)), k) for k, (a, b) in enumerate(pairs)])

@@ -33,8 +33,8 @@ def solve(
     if (order := windows.order) is not None:
         rows, method = jax.tree.map(lambda leaf: _in_order(leaf, order), (rows, method))
     solving = _solving(host, design.layout, method, least)
-    width = min(WIDEST_TILE, cutting.power_of_two(int(2 * (windows.typical_size() + 1) / 3)))
-    tiles = windows.tiles(min(width, cutting.cpu_sizes([solving])[0][0]))
+    (widest,), _ = cutting.cpu_sizes([solving._replace(lanes=WIDEST_TILE)])
+    tiles = windows.tiles(min(widest, cutting.power_of_two(int(2 * (windows.typical_size() + 1) / 3))))
     ranges = Ranges(host, design, rows, on_host.summing_for(host, design, rows), windows.decay)
     cores = ranges.nodes(tiles.cores)
 

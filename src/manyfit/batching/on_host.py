@@ -1,7 +1,6 @@
 """Solving a batch of NumPy arrays: the cheapest pass that its layout allows, then reviews of the doubtful fits."""
 
 from dataclasses import dataclass, replace
-from math import prod
 from typing import Any
 
 import jax
@@ -36,7 +35,7 @@ def solving(host: Host, layout: Layout, method: Method) -> Task:
     """The task that follows one which gives summaries."""
     settings = method.descent
     fit_bytes = host.dtype.itemsize * (4 * (layout.size + 1) ** 2 + (settings.history if settings else 0))
-    lanes = 256 if layout.size < 7 else 128 if layout.size < 13 else 64 if layout.size <= 32 else 1
+    lanes = 256 if layout.size < 7 else 128 if layout.size < 13 else 64 if layout.size <= 24 else 1
     iterates = settings or method.lasso is not None
     if iterates and lanes > 64:  # Every step reads the whole block again, so keep it in the nearest cache.
         lanes = 128 if layout.reported < 5 else 64

@@ -8,18 +8,15 @@ from manyfit.arithmetic.stacked import inner, stored
 from manyfit.bases.layout import Layout
 
 
-def deviations(layout: Layout, gram: Array, origin: Array) -> Array:
+def deviations(layout: Layout, gram: Array, origin: Array, is_centred: bool = True) -> Array:
     """Weighted, and dividing by the sum of the weights. NaN where squares are out of a float's range."""
     weight, info = gram[0, 0], jnp.finfo(gram.dtype)
-    if layout.is_plain:
+    if layout.is_plain or not is_centred:
         squares = stacked.diagonal(gram)[1:] - gram[0, 1:] * (gram[0, 1:] / weight)
-        at_origin = layout.origin_in_days(origin)
+        at_origin = layout.origin_in_days(origin) if is_centred else 0
     else:
         raw = stored(layout.map_to_working(origin)[:, 1:])
         centred = gram[1:, 1:] - gram[0, 1:, None] * (gram[0, 1:] / weight)
-        squares = inner(
-            (raw[1:, None] * raw[None, 1:]).reshape(-1, *raw.shape[1:]), centred.reshape(-1, 1, *weight.shape)
-        )
-        at_origin = raw[0]
+        squares, at_origin = inner(raw[1:], stacked.multiply(centred, raw[1:])), raw[0]
     in_range = (jnp.maximum(squares, weight * (info.eps * at_origin) ** 2) > info.tiny / info.eps) & (squares < jnp.inf)
     return jnp.where(in_range, jnp.sqrt(jnp.maximum(squares, 0) / weight), jnp.nan)

@@ -1,6 +1,7 @@
 """The normal equations in a numerically safe form: cross-products about each fit's own means."""
 
 from dataclasses import replace
+from math import isqrt
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from manyfit.arithmetic.readings import Reading
-from manyfit.arithmetic.stacked import join_fits_last, stored
+from manyfit.arithmetic.stacked import join_fits_last, stored, take
 from manyfit.arithmetic.sums import Summing, cross_products, log_row_sum, row_sums, unfolded
 from manyfit.bases.design import Design
 from manyfit.bases.evaluation import atoms_of, split_like, working_columns
@@ -43,6 +44,12 @@ class Summary(NamedTuple):
     @property
     def gram(self) -> Array:
         return unfolded(self.products)
+
+    @property
+    def with_y(self) -> Array:
+        """The last row of `gram`."""
+        width = isqrt(2 * len(self.products))
+        return stored(take(self.products, np.arange(width, 0, -1).cumsum() - 1))
 
     def with_origin(self, layout: Layout) -> "Summary":
         if self.origin is not None:

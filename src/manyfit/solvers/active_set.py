@@ -45,7 +45,8 @@ def solve(layout: Layout, summary: Summary, ridge: Array | None, lasso: Array, n
     factored = cholesky.factorise(layout, summary, ridge)
     closed = cholesky.respond(layout, factored, cholesky.response_of(layout, factored, summary))
     summary, size, eps = summary.with_origin(layout), layout.size, epsilon(layout.dtype)
-    gram, products, square = summary.gram[:size, :size], summary.gram[-1, :size], summary.gram[-1, -1]
+    whole = summary.gram
+    gram, products, square = whole[:size, :size], whole[-1, :size], whole[-1, -1]
     lengths, level = stored(jnp.sqrt(stacked.diagonal(gram))), summary.level * layout.response.scale
     is_sparse, is_valid = (lasso > 0) | nonnegative, (lasso >= 0) & (lasso < jnp.inf)
     usable = is_valid & (closed.status < Status.EMPTY)

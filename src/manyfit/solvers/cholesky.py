@@ -59,9 +59,10 @@ def solve(layout: Layout, summary: Summary, ridge: Array | None) -> Solution:
 def factorise(layout: Layout, summary: Summary, ridge: Array | None = None) -> Factored:
     size, roundoff, least = layout.size, epsilon(layout.dtype) / 2, least_square(layout.dtype)
     is_centred, summary = summary.origin is not None, summary.with_origin(layout)
-    gram, weight = penalised(layout, summary.gram[:size, :size], summary.origin, ridge), summary.gram[0, 0]
-    deviation = deviations(layout, summary.gram[:size, :size], summary.origin)
-    all_lengths = stored(jnp.sqrt(stacked.diagonal(summary.gram)[:-1]))
+    whole = summary.gram
+    gram, weight = penalised(layout, whole[:size, :size], summary.origin, ridge), whole[0, 0]
+    deviation = deviations(layout, whole[:size, :size], summary.origin, is_centred)
+    all_lengths = stored(jnp.sqrt(stacked.diagonal(whole)[:-1]))
     errors, lengths = column_errors(layout, summary, all_lengths), all_lengths[:size]
     if ridge is not None:
         lengths = stored(jnp.sqrt(stacked.diagonal(gram)))
@@ -131,15 +132,16 @@ def factorise(layout: Layout, summary: Summary, ridge: Array | None = None) -> F
 
 def sensitivity_of(reported: Array, factor: Array, lengths: Array, amplified: Array) -> Array:
     """The estimate above, per unit of the magnitude. `amplified` is `unit_stderr` times ‖D · factor‖."""
-    spread = stored(norm(stored(inner(reported[:, None], factor[None], axis=2)) * lengths, axis=1))
+    spread = stored(norm(stacked.multiply_by_transpose(reported, factor) * lengths, axis=1))
     return epsilon(factor.dtype) / 2 * (SUM_ERROR * spread + INVERSE_ERROR * amplified)
 
 
 def response_of(layout: Layout, factored: Factored, summary: Summary) -> Response:
-    products = summary.gram[-1, : layout.size]
+    with_y = summary.with_y
+    products = with_y[: layout.size]
     along = apply_transposed(factored.geometry.factor, products)
     along_miss = None if factored.ones is None else inner(factored.ones.miss, products)
-    return Response(along, along_miss, products[0], summary.gram[-1, -1], summary.with_origin(layout).level)
+    return Response(along, along_miss, products[0], with_y[-1], summary.with_origin(layout).level)
 
 
 def respond(layout: Layout, factored: Factored, response: Response, promise: Promise | None = None) -> Estimate:

@@ -123,8 +123,8 @@ def solve(layout: Layout, summary: Summary, settings: Settings, ridge: Array | N
 
     summary = summary.with_origin(layout)
     size, weight, level = layout.size, factored.geometry.weight, summary.level * layout.response.scale
-    gram = penalised(layout, summary.gram[:size, :size], summary.origin, ridge) / weight
-    products = summary.gram[-1, :size] / weight
+    whole = summary.gram
+    gram, products = penalised(layout, whole[:size, :size], summary.origin, ridge) / weight, whole[-1, :size] / weight
     raw = layout.map_to_working(summary.origin)
     to_working, start = _coordinates(layout, gram, raw, level, settings.standardize)
     to_raw = multiply(layout.map_to_reported(summary.origin), to_working)
@@ -132,7 +132,7 @@ def solve(layout: Layout, summary: Summary, settings: Settings, ridge: Array | N
     curvature = inner(to_working[:, :, None], multiply(gram, to_working)[:, None])
     at_start = apply(gram, start)
     pull = apply_transposed(to_working, products - at_start)
-    height = summary.gram[-1, -1] / weight + inner(start, at_start - 2 * products)
+    height = whole[-1, -1] / weight + inner(start, at_start - 2 * products)
     if settings.standardize:
         root = stacked.inverse_factor(curvature)
         minimum = apply(root, apply_transposed(root, pull))
