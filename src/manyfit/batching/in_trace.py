@@ -11,7 +11,7 @@ from jax import lax
 from manyfit.arithmetic.stacked import fits_first
 from manyfit.arithmetic.sums import Summing
 from manyfit.bases.design import Design
-from manyfit.batching import traced
+from manyfit.batching import cutting, traced
 from manyfit.batching.programs import standard_rules
 from manyfit.moments.rows import Rows
 from manyfit.moments.summary import summarise
@@ -21,6 +21,7 @@ from manyfit.solvers.solution import Solution, either, with_blanks
 from manyfit.solvers.tangent import linearised
 
 REVIEW_BYTES = 2**24
+CPU_BLOCK_BYTES = 2**21  # Larger than for NumPy input, as each step costs more with JAX's default options.
 
 
 def solve(design: Design, rows: Rows, method: Method) -> Solution:
@@ -32,18 +33,22 @@ def solve(design: Design, rows: Rows, method: Method) -> Solution:
 def _solve(design: Design, rows: Rows, method: Method) -> Solution:
     # Behind a barrier, constant inputs are not folded at compile time, which would be very slow.
     design, rows = lax.optimization_barrier((design, rows))
-    summary = lax.platform_dependent(
-        design,
-        rows,
-        cpu=partial(summarise, summing=Summing.IN_ORDER),
-        default=partial(summarise, summing=Summing.MATRIX),
+    (fits,), length = jnp.broadcast_shapes(*(a.shape[:1] for a in jax.tree.leaves(rows))), rows.y.values.shape[1]
+    per_fit = (rows, None if method.ridge is None else jnp.broadcast_to(method.ridge, fits), method.lasso)
+
+    def first_answers(summing: Summing, inputs: tuple[Rows, Any, Any]) -> Solution:
+        rows, ridge, lasso = inputs
+        summary = summarise(design, rows, summing)
+        return fits_first(methods.solve(design.layout, summary, replace(method, ridge=ridge, lasso=lasso)))
+
+    fit_bytes = length * design.layout.size * design.layout.dtype.itemsize
+    block = min(max(cutting.power_of_two(CPU_BLOCK_BYTES // fit_bytes), cutting.FEWEST_LANES), 2048)
+    solution = lax.platform_dependent(
+        per_fit,
+        cpu=lambda inputs: traced.in_blocks(partial(first_answers, Summing.IN_ORDER), inputs, fits, block),
+        default=partial(first_answers, Summing.MATRIX),
     )
-    fits = len(summary.nobs)
-    ridge = None if method.ridge is None else jnp.broadcast_to(method.ridge, fits)
-    solution = fits_first(methods.solve(design.layout, summary, replace(method, ridge=ridge)))
-    length = rows.y.values.shape[1]
-    room = REVIEW_BYTES // (length * design.layout.size * design.layout.dtype.itemsize)
-    size = max(1, min(fits, room, max(16, fits // 256)))
+    size = max(1, min(fits, REVIEW_BYTES // fit_bytes, max(16, fits // 256)))
     for review in method.reviews(fits, length, design.layout) if fits else ():
         kernel, chosen = partial(_review, review, design), review.applies(solution)
         if review.is_for_most:

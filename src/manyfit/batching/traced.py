@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -71,6 +72,26 @@ class Traced:
 
 def keeps_64_bits() -> bool:
     return bool(jax.dtypes.canonicalize_dtype(np.float64) == np.float64)
+
+
+def in_blocks(kernel: Callable[[Any], Any], inputs: Any, fits: int, size: int) -> Any:
+    """`kernel(inputs)`, `size` fits at a time, so that what it works on stays in a CPU's cache."""
+    if fits <= 4 * size:
+        return kernel(inputs)
+
+    @jax.jit
+    def one_block(start: Array, inputs: Any) -> Any:
+        return kernel(jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size) if len(a) == fits else a, inputs))
+
+    def step(turn: Array, results: Any) -> Any:
+        start = jnp.minimum(turn * size, fits - size)  # The last block reaches back.
+        return jax.tree.map(
+            partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0), results, one_block(start, inputs)
+        )
+
+    shapes = one_block.eval_shape(np.int32(0), inputs)
+    room = jax.tree.map(lambda part: jnp.zeros((fits, *part.shape[1:]), part.dtype), shapes)
+    return lax.fori_loop(np.int32(0), np.int32(-(-fits // size)), step, room)
 
 
 def revisit(kernel: Callable[..., Any], chosen: Array, results: Any, inputs: Any, size: int) -> Any:
