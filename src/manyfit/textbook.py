@@ -67,7 +67,7 @@ def _run(
 
 def _raw_columns(design: Design, predictors: list[Reading]) -> Array:
     predictors = turn(predictors)
-    outputs = [output.values.high for output in apply_transforms(design, predictors)]
+    outputs = [output.values.high for output in apply_transforms(design, predictors, with_sizes=False)]
     atoms = [atom.numbers() for atom in atoms_of(design.layout, predictors, outputs, widest=design.layout.size)]
     one = jnp.ones(np.broadcast_shapes(*(reading.values.shape for reading in predictors)), design.layout.dtype)
     monomials = [()] * design.layout.intercept + list(design.layout.columns)

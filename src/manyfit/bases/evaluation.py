@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from manyfit.arithmetic.readings import Reading, Unit
+from manyfit.arithmetic.stacked import stored
 from manyfit.arithmetic.twofold import Twofold
 from manyfit.bases.design import Design
 from manyfit.bases.layout import Layout
@@ -35,16 +36,22 @@ def sized(reading: Reading) -> Sized:
     return Sized(values, reading.unit.grain * abs(values.high))
 
 
-def apply_transforms(design: Design, predictors: Sequence[Reading], *, exactly: bool = False) -> list[Sized]:
-    """The outputs of each transform."""
-    sources = [sized(predictor) for predictor in predictors] if design.transforms else []
+def apply_transforms(
+    design: Design, predictors: Sequence[Reading], *, exactly: bool = False, with_sizes: bool = True
+) -> list[Sized]:
+    """The outputs of each transform.
+
+    Unless its input is stored a transform may not be vectorised. Unless its output is, it is repeated at each use.
+    """
+    sources = [sized(stored(predictor)) for predictor in predictors] if design.transforms else []
     outputs = []
     for transform, step in zip(design.transforms, design.steps, strict=True):
         x, size = reduce(Sized.times, (sources[k] for k in step.argument))
-        values = transform.exactly(x) if exactly else Twofold.of(transform.evaluate(x))
-        values = Twofold(jnp.where(jnp.isfinite(x.high), values.high, jnp.nan), values.low)
-        moved = abs(transform.sensitivity(x, size if transform.reads_all_digits else jnp.maximum(size, abs(x.high))))
-        outputs.append(Sized(values, abs(values.high) + jnp.where(jnp.isfinite(moved), moved, 0)))
+        change = size if transform.reads_all_digits else jnp.maximum(size, abs(x.high))
+        plain, moved = transform.with_change(x, change) if with_sizes else (transform.evaluate(x), change)
+        values = transform.exactly(x) if exactly else Twofold.of(plain)
+        values = Twofold(stored(jnp.where(jnp.isfinite(x.high), values.high, jnp.nan)), values.low)
+        outputs.append(Sized(values, abs(values.high) + jnp.where(jnp.isfinite(moved), abs(moved), 0)))
         sources += [outputs[-1].pick(slice(k, k + 1)) for k in range(step.width)]
     return outputs
 
@@ -98,7 +105,7 @@ def working_columns(
 def columns_about(design: Design, predictors: Sequence[Reading], origin: Array) -> list[Array]:
     """The working columns after the constant, about a fit's stored `origin` of (..., atoms)."""
     layout = design.layout
-    outputs = [output.values.high for output in apply_transforms(design, predictors)]
+    outputs = [output.values.high for output in apply_transforms(design, predictors, with_sizes=False)]
     atoms = atoms_of(layout, predictors, outputs, widest=16)
     origins = [part[..., None] for part in split_like(atoms, origin, axis=-1)]
     units = [part[0].unit for part in split_like(atoms, layout.atoms, axis=0)]

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from manyfit.arithmetic.stacked import stored
 from manyfit.arithmetic.twofold import Twofold, exact_sum
 from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, whole_number
 from manyfit.bases.transform import Transform, number, plain, shown
@@ -49,8 +50,8 @@ class Fourier(Transform):
         value, _ = lax.scan(lambda value, c: (value * square + c, None), start, series, reverse=True)
         return turns * value
 
-    def sensitivity(self, x: Twofold, change: Array) -> Array:
-        return change / self.period.high * (float(TAU) * self._harmonics(change.dtype))
+    def with_change(self, x: Twofold, change: Array) -> tuple[Array, Array]:
+        return self.evaluate(x), change / self.period.high * (float(TAU) * self._harmonics(change.dtype))
 
     def _harmonics(self, dtype: np.dtype) -> np.ndarray:
         return np.repeat(np.arange(1, self.order + 1), 2).astype(dtype)[:, None]
@@ -58,7 +59,7 @@ class Fourier(Transform):
     def _turns(self, x: Twofold) -> Twofold:
         """For each column the t in [-1/4, 1/4] of which it is sin(2πt)."""
         lead = np.tile([0.25, 0], self.order).astype(x.high.dtype)[:, None]
-        phase: Any = _fraction(x / self.period) * self._harmonics(lead.dtype) + lead
+        phase: Any = stored(_fraction(x / self.period)) * self._harmonics(lead.dtype) + lead
         halves = jnp.round(2 * phase.high)
         sign = 1 - 2 * (halves - 2 * jnp.floor(halves / 2))
         return exact_sum(phase.high - halves / 2, phase.low).map(lambda part: sign * part)

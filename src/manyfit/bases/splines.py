@@ -74,7 +74,7 @@ class Spline(Transform):
     def _b_splines(self, past: Array, from_low: Array, from_high: Array) -> Array:
         """By the recurrence of Cox and de Boor, from x less each knot. The outer pieces go on beyond the bounds."""
         has_begun = (past[..., :-1, :] >= 0) | (from_low[..., :-1, :] <= 0)
-        splines = (has_begun & ((past[..., 1:, :] < 0) | (from_high[..., 1:, :] >= 0))).astype(past.dtype)
+        splines = stored((has_begun & ((past[..., 1:, :] < 0) | (from_high[..., 1:, :] >= 0))).astype(past.dtype))
         for k in range(1, self.degree + 1):
             lower = splines * reciprocal(from_low[..., k:, :] - from_low[..., :-k, :])
             splines = stored(past[..., : -k - 1, :] * lower[..., :-1, :] - past[..., k + 1 :, :] * lower[..., 1:, :])

@@ -52,9 +52,9 @@ class Transform(Basis):
     def exactly(self, x: Twofold) -> Twofold:
         return Twofold.of(self.evaluate(x))
 
-    def sensitivity(self, x: Twofold, change: Array) -> Array:
-        """How far each column moves when x moves by `change`."""
-        return jax.jvp(lambda high: self.evaluate(Twofold(high, x.low)), (x.high,), (change,))[1]
+    def with_change(self, x: Twofold, change: Array) -> tuple[Array, Array]:
+        """The columns, and how far each moves when x moves by `change`."""
+        return jax.jvp(lambda high: self.evaluate(Twofold(high, x.low)), (x.high,), (change,))
 
     @property
     def learns(self) -> bool:
