@@ -7,6 +7,7 @@ import pytest
 
 import manyfit as mf
 from manyfit import Status
+from manyfit.calls import Call
 from tests.checks import assert_close, assert_keeps_promise, each_by_numpy, flagged, powers, with_ones
 from tests.exact import rational
 
@@ -43,6 +44,16 @@ def test_jit_and_vmap_give_the_same_statuses_and_no_warning(rng, x64):
     for name in ("coef", "stderr", "r2", "cov"):
         assert_close(getattr(fit, name), getattr(wanted, name), 1e-9)
     assert_close(fit.predict(x), wanted.predict(x), 1e-9)
+
+
+def test_a_response_evaluated_in_float32_is_right_or_flagged(rng):
+    x, noise = rng.normal(size=(2, 40, 9)).astype(np.float32)
+    y = np.exp(14 + np.geomspace(1, 1e-4, 40)[:, None] * (x + noise)).astype(np.float32)
+    mf.fit(x, x + noise, dtype="float32")  # The same model, compiled with 64-bit types at hand, must leave no trace.
+    fit = jax.jit(lambda x, y: mf.fit(x, y, response="log"))(x, y)
+    assert fit.ok[:5].all() and (fit.status[-5:] == Status.INACCURATE).all()
+    for k in np.flatnonzero(fit.ok):
+        assert_keeps_promise(fit[k], powers(x[k], 1), np.log(y[k].astype(float)), dtype="float32")
 
 
 def test_numpy_input_inside_jit_is_still_float64(rng):
@@ -136,3 +147,22 @@ def test_vmap_keeps_the_observations_in_their_place():
         return jax.vmap(lambda y: mf.fit(np.arange(8), y, axis=0))(cubes).predict(np.arange(8))
 
     assert jax.eval_shape(predicted, jnp.ones((2, 8, 3))).shape == (2, 8, 3)
+
+
+def test_a_batch_of_many_blocks_under_jit(rng, x64):
+    x, y = rng.normal(size=(2, 8200, 6))
+    ridge = rng.uniform(0, 2, 8200)
+    y[8195, 1:] = np.nan
+    coef = jax.jit(lambda x, y, ridge: mf.fit(x, y, ridge=ridge).coef)(x, y, ridge)
+    dx, dy = (np.where(y == y, v, np.nan) for v in (x, y))
+    means = [np.nanmean(v, 1) for v in (dx, dy)]
+    dx, dy = dx - means[0][:, None], dy - means[1][:, None]
+    slopes = np.nansum(dx * dy, 1) / (np.nansum(dx * dx, 1) + ridge)
+    assert_close(coef, np.stack([means[1] - slopes * means[0], slopes], 1), 1e-9, 1e-12)
+
+
+def test_jax_arrays_on_a_cpu_are_read_where_they_lie(rng):
+    x, y = (jax.device_put(a, jax.devices("cpu")[0]) for a in rng.normal(size=(2, 9, 3)).astype(np.float32))
+    call = Call.of(x, y, None, {"axis": 0})
+    assert np.shares_memory(call.aligned.y.array, np.asarray(y))
+    assert isinstance(mf.evaluate(jnp.sin, x, y, axis=0).mse, jax.Array)

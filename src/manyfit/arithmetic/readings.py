@@ -23,6 +23,7 @@ class Unit:
     tick: Fraction | None = None  # Days per stored value, for dates and durations.
     dated: bool = False
     is_whole: bool = False  # They are wide integers, so an origin must be a whole number too.
+    error: float = 0  # Relative to the numbers that the promise is about, where they were computed in float32.
 
     @property
     def scale(self) -> float:

@@ -40,6 +40,7 @@ class Atom(NamedTuple):
 class Expansion(NamedTuple):
     """Some rows of the map to reported coefficients, as `factor * Π origins[atoms]`."""
 
+    # Indexes are 32-bit: JAX remembers what it made of an array, and it is used with 64-bit types and without.
     rows: np.ndarray  # (r,): the rows that differ from the identity's.
     factor: np.ndarray  # (r, size)
     atoms: np.ndarray  # (degree, r, size), into the origins with a 1 appended.
@@ -144,7 +145,7 @@ class Layout:
         cells = [entries.get((i, j), (int(i == j), ())) for i in rows for j in range(self.size)]
         index = _index_table([origins for _, origins in cells], len(self.atoms))
         factors = np.array([factor for factor, _ in cells], float).reshape(len(rows), self.size)
-        return Expansion(np.array(rows), factors, index.reshape(-1, len(rows), self.size))
+        return Expansion(np.array(rows, np.int32), factors, index.reshape(-1, len(rows), self.size))
 
     def origin_in_days(self, origin: Any) -> Any:
         """Origins (atoms, ...) are kept in stored values; this gives them as numbers."""

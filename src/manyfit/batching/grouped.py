@@ -27,14 +27,14 @@ SMALLEST_TABLE = 2**16  # In values. Tables grow by powers of two from here, and
 
 def solve(host: Host, design: Design, rows: Rows, groups: Groups, method: Method) -> Solution:
     """`rows` has each row as a fit."""
+    doubts = ragged.Doubts(host, design, rows, groups.members, method)
     with np.errstate(all="ignore"):
         table = _Table(host, design, rows, groups)
         census = table.census()
         if ((census.nobs > 0) & (census.nobs < design.layout.reported)).any():
-            ragged.prepare_to_settle(host, design, rows, method)
+            doubts.prepare()
         summaries = table.summaries(census)
-    solution = on_host.solve_summaries(host, design.layout, summaries, method)
-    return ragged.settle(host, design, rows, groups.members, solution, method)
+    return doubts.settle(on_host.solve_summaries(host, design.layout, summaries, method))
 
 
 class _Census(NamedTuple):

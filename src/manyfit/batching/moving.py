@@ -65,10 +65,8 @@ def solve(
         again = _solving(host, design.layout, reviews.selected(method, adrift, slots), least)
         alone = Task(merging.summarise_nodes, (design, nodes), solving.fit_bytes, True, lanes=solving.lanes)
         solution = reviews.patched(solution, adrift, host.run([alone, again], len(adrift)), slots)
-    solution = ragged.settle(
-        host, design, rows, lambda chosen: windows.members(np.maximum(place_of(chosen), 0)), solution, method
-    )
-    return _in_rows(solution, tiles, windows, shape)
+    doubts = ragged.Doubts(host, design, rows, lambda chosen: windows.members(np.maximum(place_of(chosen), 0)), method)
+    return _in_rows(doubts.settle(solution), tiles, windows, shape)
 
 
 def _in_order(leaf: Any, order: np.ndarray) -> Any:

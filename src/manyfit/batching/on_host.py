@@ -158,7 +158,7 @@ class _Batch:
         # A second pass is quicker than exact sums, but holds all of a fit's rows at once.
         is_chosen = solution.estimate.doubt > (Doubt.COEFFICIENTS if self.fit_bytes < tall.HELD_BYTES else Doubt.NONE)
         rows, members = jax.tree.map(Operand.rows_as_fits, self.rows), Members.in_turn(self.fits, self.length)
-        return ragged.settle_exactly(host, design, rows, members.__getitem__, solution, self.method, is_chosen)
+        return ragged.Doubts(host, design, rows, members.__getitem__, self.method).settle_exactly(solution, is_chosen)
 
     def _own_bytes(self) -> int:
         """What a narrow fit reads that no other does. Its columns are never stored."""

@@ -1,7 +1,7 @@
 """Going back to the rows of fits that have any number of them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -30,51 +30,42 @@ SEGMENT, LONG_SEGMENT = 64, 256
 PART_BYTES = 2**25  # Of the sums of all segments that are held at once.
 
 
-def settle(
-    host: Host,
-    design: Design,
-    rows: Rows,
-    members_of: Callable[[np.ndarray], Members],
-    solution: Solution,
-    method: Method,
-) -> Solution:
-    """Review the fits in doubt: first by exact sums, whose programs suit every size, then by their rows.
+@dataclass(frozen=True)
+class Doubts:
+    """Settles those of a solution. `rows` has each row as a fit, and `members_of` finds the rows of the listed fits."""
 
-    `rows` has each row as a fit. `members_of` finds the rows of the listed fits.
-    """
-    solution = settle_exactly(host, design, rows, members_of, solution, method, solution.estimate.doubt > Doubt.NONE)
+    host: Host
+    design: Design
+    rows: Rows
+    members_of: Callable[[np.ndarray], Members]
+    method: Method
 
-    def rows_of(chosen: np.ndarray) -> Iterator[tuple[np.ndarray, Rows]]:
-        members = members_of(chosen)
-        return ((chosen[part], members[part].padded(rows, length)) for part, length in members.by_length())
+    def settle(self, solution: Solution) -> Solution:
+        """First by exact sums, whose programs suit every size, then by their rows."""
+        solution = self.settle_exactly(solution, solution.estimate.doubt > Doubt.NONE)
+        return reviews.apply_all(self.host, self.design, self._rows_of, solution, self.method, SEGMENT)
 
-    return reviews.apply_all(host, design, rows_of, solution, method, SEGMENT)
+    def settle_exactly(self, solution: Solution, is_chosen: np.ndarray) -> Solution:
+        if not (self.method.suits_exact_sums and is_chosen.any()):
+            return solution
+        (chosen,), fits = np.nonzero(is_chosen), len(is_chosen)
+        origin, level = reviews.taken((solution.geometry.origin, solution.estimate.level), chosen)
+        exact = self._solve(self.members_of(chosen), origin, level, reviews.selected(self.method.ridge, chosen, fits))
+        return reviews.patched(solution, chosen, exact, fits)
 
+    def prepare(self) -> None:
+        """Start compiling, by settling none."""
+        if self.method.suits_exact_sums:
+            none, origin = np.arange(0), np.zeros((0, len(self.design.layout.atoms)), self.host.dtype)
+            self._solve(Members(none, none), origin, none.astype(self.host.dtype), self.method.ridge)
 
-def settle_exactly(
-    host: Host,
-    design: Design,
-    rows: Rows,
-    members_of: Callable[[np.ndarray], Members],
-    solution: Solution,
-    method: Method,
-    is_chosen: np.ndarray,
-) -> Solution:
-    if not (method.suits_exact_sums and is_chosen.any()):
-        return solution
-    (chosen,), fits = np.nonzero(is_chosen), len(is_chosen)
-    origin, level = reviews.taken((solution.geometry.origin, solution.estimate.level), chosen)
-    summary = summarise_exactly(host, design, rows, members_of(chosen), origin, level)
-    exact = solve_exactly(host, design.layout, summary, reviews.selected(method.ridge, chosen, fits))
-    return reviews.patched(solution, chosen, exact, fits)
+    def _solve(self, members: Members, origin: np.ndarray, level: np.ndarray, ridge: Any) -> Solution:
+        summary = summarise_exactly(self.host, self.design, self.rows, members, origin, level)
+        return solve_exactly(self.host, self.design.layout, summary, ridge)
 
-
-def prepare_to_settle(host: Host, design: Design, rows: Rows, method: Method) -> None:
-    """Start compiling for the fits in doubt, by settling none."""
-    if method.suits_exact_sums:
-        none, origin = np.arange(0), np.zeros((0, len(design.layout.atoms)), host.dtype)
-        summary = summarise_exactly(host, design, rows, Members(none, none), origin, none.astype(host.dtype))
-        solve_exactly(host, design.layout, summary, method.ridge)
+    def _rows_of(self, chosen: np.ndarray) -> Iterator[tuple[np.ndarray, Rows]]:
+        members = self.members_of(chosen)
+        return ((chosen[part], members[part].padded(self.rows, length)) for part, length in members.by_length())
 
 
 def origins_of(host: Host, design: Design, rows: Rows, members: Members) -> tuple[np.ndarray, np.ndarray]:

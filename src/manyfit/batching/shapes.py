@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from manyfit.batching.conversion import Values
@@ -20,6 +21,7 @@ class Aligned(NamedTuple):
     batch: tuple[int, ...]
     rows: int
     axis: int | None  # Where the caller keeps the rows, unless by default.
+    given: tuple[Any, ...]  # The arrays as they came, which say where to compute.
 
     @property
     def all(self) -> list[Values]:
@@ -75,7 +77,10 @@ def align(
         of_fit = f", for a fit of shape {batch}" if batch else ""
         raise ValueError(f"the axes that count the fits do not broadcast: {shapes}{of_fit}") from None
     others = iter(moved[len(predictors) :])
-    return Aligned(tuple(moved[: len(predictors)]), y and next(others), weights and next(others), whole, rows, axis)
+    arrays = tuple(values.array for values, _ in given)
+    return Aligned(
+        tuple(moved[: len(predictors)]), y and next(others), weights and next(others), whole, rows, axis, arrays
+    )
 
 
 def per_fit(given: Any, name: str, batch: tuple[int, ...], axis: int | None = None) -> Any:
@@ -116,7 +121,8 @@ def front_axis(axis: Any, y: Values) -> int | None:
 
 
 def _rows_last(values: Values, is_matrix: bool, axis: int | None, ndim: int) -> Values:
-    array = values.array if is_matrix else values.array[..., None]
+    array = _in_place(values.array)
+    array = array if is_matrix else array[..., None]
     if axis is None or array.ndim == 2:
         return values.holding(array)
     if array.ndim != ndim + 1:
@@ -125,6 +131,13 @@ def _rows_last(values: Values, is_matrix: bool, axis: int | None, ndim: int) -> 
             f"with {ndim + is_matrix} axes; it has shape {values.array.shape}"
         )
     return values.holding(array.transpose(*(k for k in range(ndim) if k != axis), axis, ndim))
+
+
+def _in_place(array: Any) -> Any:
+    """A JAX array in ordinary memory as NumPy's, which can be reshaped and turned with no copy."""
+    if isinstance(array, np.ndarray | jax.core.Tracer):
+        return array
+    return np.asarray(array) if [device.platform for device in array.devices()] == ["cpu"] else array
 
 
 def _unequal_rows(values: Values, count: int, leader: Values, rows: int, is_matrix: bool) -> str:

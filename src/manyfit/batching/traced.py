@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -40,6 +40,7 @@ class Traced:
             array = Operand(array, (), array.ndim, stored, values).whole()[0]
         elif values.response:
             array = values.response.forward(array.astype(self.dtype))
+            unit = replace(unit, error=2 * float(np.finfo(np.float32).eps)) if self.dtype == np.float32 else unit
         elif stored.kind == "c":  # Unsigned integers.
             low = array % 2048
             array = lax.complex(*jax.tree.leaves(exact_sum((array - low).astype(self.dtype), low.astype(self.dtype))))

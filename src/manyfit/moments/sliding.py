@@ -80,7 +80,7 @@ def _running_sums(design: Design, tile: Tile, origins: Array, of_core: Sums) -> 
         return total, lax.dynamic_update_index_in_dim(totals, total, place, 1, allow_negative_indices=False)
 
     start = jnp.concatenate([jnp.zeros_like(of_core.joined()), of_core.joined()], 1)
-    room = lax.empty((len(start), width, 2 * count), start.dtype)
+    room = jnp.zeros((len(start), width, 2 * count), start.dtype)
     _, totals = lax.fori_loop(np.int32(0), np.int32(width), add_row, (start, room))
     return totals, decays and decays[0][None, :, count:].cumprod(1)
 

@@ -155,6 +155,7 @@ def respond(layout: Layout, factored: Factored, response: Response, promise: Pro
     rss = response.square - inner(response.along, response.along)
     magnitude = jnp.sqrt(response.square) + norm(factored.lengths * working)
     centred = tss = jnp.maximum(response.square - response.total * (response.total / geometry.weight), 0)
+    uncentred = response.square + level * (level * geometry.weight + 2 * response.total)
     if ones is None:
         coef += stacked.per_row(np.arange(len(coef)) == 0, coef) * level
         error = factored.sensitivity * magnitude
@@ -163,8 +164,11 @@ def respond(layout: Layout, factored: Factored, response: Response, promise: Pro
         rss += level * (level * ones.miss_square - 2 * response.along_miss)
         magnitude = magnitude + abs(level) * ones.magnitude
         error = factored.sensitivity * magnitude + 2 * eps * abs(level * ones.coef)
-        uncentred = response.square + level * (level * geometry.weight + 2 * response.total)
         tss = jnp.where(geometry.has_constant, centred, uncentred)
+    rss_error = factored.square_sensitivity * magnitude**2
+    if layout.response.error:
+        moved = layout.response.error * jnp.sqrt(uncentred)
+        error, rss_error = error + moved * geometry.unit_stderr, rss_error + moved * jnp.sqrt(abs(rss))
 
     least = least_square(layout.dtype)
     is_constant = (
@@ -175,7 +179,6 @@ def respond(layout: Layout, factored: Factored, response: Response, promise: Pro
     # A y that varies far less than it lies off its level may be constant, which only its rows can tell.
     in_range &= 4 * centred >= response.square
 
-    rss_error = factored.square_sensitivity * magnitude**2
     if geometry.ridge is not None:
         slopes = abs(coef[layout.intercept :])
         rss -= geometry.ridge * inner(slopes, slopes)

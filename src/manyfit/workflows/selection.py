@@ -18,12 +18,13 @@ from manyfit.batching.inputs import Predictors
 from manyfit.batching.learning import plan_for
 from manyfit.fitting import fit_quietly
 from manyfit.plots import selection as plots
-from manyfit.results import curves
 from manyfit.results.fit import Fit
 from manyfit.status import Status, warn_of_failures
 from manyfit.tables import lines_of
+from manyfit.workflows import validation
 from manyfit.workflows.folds import Forward, KFold
-from manyfit.workflows.series import Along, Series, Within
+from manyfit.workflows.series import Along, Within
+from manyfit.workflows.validation import as_laid_out
 
 CRITERIA = {"loo": "leave-one-out", "aic": "AIC", "bic": "BIC"}
 TIE = 1e-9  # Scores this close, relatively, are equal to within their accuracy.
@@ -108,7 +109,7 @@ def select(
     series = Along(-1 if axis is None else axis) if groups is None else Within(groups.codes, len(groups))
 
     def plans_under(weights: Any) -> list[tuple[Plan, list[Values]]]:
-        weights = None if weights is None else as_values(_as_laid_out(weights, axis), "weights")
+        weights = None if weights is None else as_values(as_laid_out(weights, axis), "weights")
         plans = [
             None if _is_mean(basis) else plan_for(basis, given, observed, weights, axis, groups) for basis in bases
         ]
@@ -130,17 +131,15 @@ def select(
     models = [(plan, {**options, "ridge": ridge}) for plan in plans for ridge in penalties]
 
     def fit_all(weights: Any) -> list[Fit]:
-        return [
-            fit_quietly(x, y, basis, **{**given, "weights": _as_laid_out(weights, axis)}) for basis, given in models
-        ]
+        return [fit_quietly(x, y, basis, **{**given, "weights": as_laid_out(weights, axis)}) for basis, given in models]
 
     fits = fit_all(weights)
     if criterion in ("aic", "bic"):
         scores = [getattr(fit, str(criterion)) for fit in fits]
     elif isinstance(criterion, str):
-        scores = [_leave_one_out(fit, x, y, _as_laid_out(weights, axis), complete, groups) for fit in fits]
+        scores = [validation.leave_one_out(fit, x, y, as_laid_out(weights, axis), complete, groups) for fit in fits]
     else:
-        scores = _held_out(criterion, fit_all, x, y, weights, complete, axis, series, groups)
+        scores = validation.held_out(criterion, fit_all, x, y, weights, complete, axis, series, groups)
 
     status = np.stack([fit.status for fit in fits], -1)
     table = np.where((status == Status.OK) | (status == Status.RANK_DEFICIENT), np.stack(scores, -1), np.nan)
@@ -178,63 +177,6 @@ def _check(bases: Sequence[Any], penalties: Sequence[Any], criterion: Any, optio
         )
     if criterion in ("aic", "bic") and any(ridge is not None for ridge in penalties):
         raise ValueError(f"criterion={criterion!r} does not hold under a penalty; use 'loo', mf.KFold or mf.Forward")
-
-
-def _leave_one_out(fit: Fit, x: Any, y: Any, weights: Any, complete: Any, groups: Groups | None) -> np.ndarray:
-    errors = np.asarray(fit._apply(curves.leave_one_out, x, y, weights, by=groups)[0])
-    if groups is not None:  # Each row was a series of its own.
-        series, weights = Within(groups.codes, len(groups)), _usable_weights(y, weights, complete, None)
-        with np.errstate(all="ignore"):
-            errors = series.total(np.where(weights != 0, weights * errors, 0)) / series.total(weights)
-    return np.where((np.asarray(fit.rss) == 0) & np.isfinite(errors), 0, errors)  # Perfect fits tie.
-
-
-def _held_out(
-    folds: KFold | Forward,
-    fit_all: Callable[[Any], list[Fit]],
-    x: Any,
-    y: Any,
-    weights: Any,
-    complete: Any,
-    axis: int | None,
-    series: Series,
-    groups: Groups | None,
-) -> list[np.ndarray]:
-    """Each candidate's mean squared error over all the held-out rows."""
-    weights = _usable_weights(y, weights, complete, axis)
-    position, count = series.running_count(weights != 0) - 1, series.in_rows(series.total(weights != 0))
-
-    def squares(fit: Fit, scored: np.ndarray) -> np.ndarray:
-        has_levels = any(levels for _, levels in fit._model.inputs)  # Rows that are not scored may have others.
-        (residuals,) = fit._apply(curves.fitted, x, y, _as_laid_out(scored, axis) if has_levels else None, by=groups)
-        total = series.total(scored * np.where(scored != 0, residuals, 0) ** 2)
-        return np.where(np.isin(fit.status, [Status.NOT_CONVERGED, Status.INACCURATE]), np.nan, total)
-
-    errors, total = [], np.zeros(())
-    with np.errstate(all="ignore"):
-        for train, held_out in folds.splits(position, count):
-            scored = np.where(held_out, weights, 0)
-            total = total + series.total(scored)
-            errors.append([squares(fit, scored) for fit in fit_all(np.where(train, weights, 0))])
-        return list(np.sum(errors, 0) / total)
-
-
-def _usable_weights(y: Any, weights: Any, complete: Any, axis: int | None) -> np.ndarray:
-    """Zero for the rows that are not in use."""
-    observed = np.asarray(as_floats(y, "y"))
-    weights = 1.0 if weights is None else np.asarray(as_floats(weights, "weights", like=observed, axis=axis))
-    gaps = np.isnan(observed)
-    return np.where(complete & (weights == weights) & (~gaps if gaps.any() else True), weights, 0)
-
-
-def _as_laid_out(weights: Any, axis: int | None) -> Any:
-    """Weights that were set along `axis` for arithmetic, as one series again if that is all they are."""
-    if (
-        isinstance(weights, np.ndarray)
-        and weights.size == weights.shape[-1 if axis is None or weights.ndim == 1 else axis]
-    ):
-        return weights.ravel()
-    return weights
 
 
 def _label(plan: Plan, ridge: Any, name_the_basis: bool) -> str:

@@ -1,0 +1,71 @@
+"""A model's error on rows that it was not fitted to."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from manyfit.batching.floats import as_floats
+from manyfit.batching.groups import Groups
+from manyfit.results import curves
+from manyfit.results.fit import Fit
+from manyfit.status import Status
+from manyfit.workflows.folds import Forward, KFold
+from manyfit.workflows.series import Series, Within
+
+
+def leave_one_out(fit: Fit, x: Any, y: Any, weights: Any, complete: Any, groups: Groups | None) -> np.ndarray:
+    errors = np.asarray(fit._apply(curves.leave_one_out, x, y, weights, by=groups)[0])
+    if groups is not None:  # Each row was a series of its own.
+        series, weights = Within(groups.codes, len(groups)), _usable_weights(y, weights, complete, None)
+        with np.errstate(all="ignore"):
+            errors = series.total(np.where(weights != 0, weights * errors, 0)) / series.total(weights)
+    return np.where((np.asarray(fit.rss) == 0) & np.isfinite(errors), 0, errors)  # Perfect fits tie.
+
+
+def held_out(
+    folds: KFold | Forward,
+    fit_all: Callable[[Any], list[Fit]],
+    x: Any,
+    y: Any,
+    weights: Any,
+    complete: Any,
+    axis: int | None,
+    series: Series,
+    groups: Groups | None,
+) -> list[np.ndarray]:
+    """Each candidate's mean squared error over all the held-out rows."""
+    weights = _usable_weights(y, weights, complete, axis)
+    position, count = series.running_count(weights != 0) - 1, series.in_rows(series.total(weights != 0))
+
+    def squares(fit: Fit, scored: np.ndarray) -> np.ndarray:
+        has_levels = any(levels for _, levels in fit._model.inputs)  # Rows that are not scored may have others.
+        (residuals,) = fit._apply(curves.fitted, x, y, as_laid_out(scored, axis) if has_levels else None, by=groups)
+        total = series.total(scored * np.where(scored != 0, residuals, 0) ** 2)
+        return np.where(np.isin(fit.status, [Status.NOT_CONVERGED, Status.INACCURATE]), np.nan, total)
+
+    errors, total = [], np.zeros(())
+    with np.errstate(all="ignore"):
+        for train, tested in folds.splits(position, count):
+            scored = np.where(tested, weights, 0)
+            total = total + series.total(scored)
+            errors.append([squares(fit, scored) for fit in fit_all(np.where(train, weights, 0))])
+        return list(np.sum(errors, 0) / total)
+
+
+def _usable_weights(y: Any, weights: Any, complete: Any, axis: int | None) -> np.ndarray:
+    """Zero for the rows that are not in use."""
+    observed = np.asarray(as_floats(y, "y"))
+    weights = 1.0 if weights is None else np.asarray(as_floats(weights, "weights", like=observed, axis=axis))
+    gaps = np.isnan(observed)
+    return np.where(complete & (weights == weights) & (~gaps if gaps.any() else True), weights, 0)
+
+
+def as_laid_out(weights: Any, axis: int | None) -> Any:
+    """Weights that were set along `axis` for arithmetic, as one series again if that is all they are."""
+    if (
+        isinstance(weights, np.ndarray)
+        and weights.size == weights.shape[-1 if axis is None or weights.ndim == 1 else axis]
+    ):
+        return weights.ravel()
+    return weights
