@@ -1,10 +1,11 @@
 """Keys and levels of any kind as whole numbers."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from manyfit.batching import columns
+from manyfit.batching import columns, threads
 from manyfit.labels import as_label
 
 DENSE = 4  # Integers are counted, not sorted, if their range is at most this many times their number.
@@ -53,18 +54,29 @@ def _as_array(given: Any) -> np.ndarray:
 
 def _of_numbers(values: np.ndarray) -> Coded:
     if values.dtype.kind in "iu" and len(values):
-        least, most = values.min(), values.max()
-        if int(most) - int(least) < DENSE * len(values) and most < 2**63:
-            least = 0 if 0 < least < len(values) else int(least)
-            offsets = (
-                np.subtract(values, least, dtype=np.int64, casting="unsafe")
-                if least or values.dtype.kind == "u"
-                else values
-            )
-            is_seen = np.zeros(int(most) - least + 1, bool)
-            is_seen[offsets] = True
-            return Coded((np.arange(len(is_seen)) + least).astype(values.dtype), offsets).only(is_seen)
+        ends = _by_halves(lambda half: (int(half.min()), int(half.max())), values)
+        least, most = min(map(min, ends)), max(map(max, ends))
+        if most - least < DENSE * len(values) and most < 2**63:
+            least = 0 if 0 < least < len(values) else least
+            is_as_given = not least and values.dtype.kind == "i"
+            offsets = values if is_as_given else np.subtract(values, least, dtype=np.int64, casting="unsafe")
+
+            def seen(half: np.ndarray) -> np.ndarray:
+                is_seen = np.zeros(most - least + 1, bool)
+                is_seen[half] = True
+                return is_seen
+
+            labels = (np.arange(most - least + 1) + least).astype(values.dtype)
+            return Coded(labels, offsets).only(np.any(_by_halves(seen, offsets), 0))
     return Coded(*np.unique(values, return_inverse=True))
+
+
+def _by_halves(work: Callable[[np.ndarray], Any], values: np.ndarray) -> list[Any]:
+    """On two threads, if there are enough values. The results are in any order."""
+    results: list[Any] = []
+    halves = np.array_split(values, 2 if len(values) > 2**18 else 1)
+    threads.for_each(halves, lambda half: results.append(work(half)), threads.cores())
+    return results
 
 
 def _of_objects(values: np.ndarray, name: str) -> Coded:
