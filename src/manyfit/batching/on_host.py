@@ -39,7 +39,7 @@ def solving(host: Host, layout: Layout, method: Method) -> Task:
     iterates = settings or method.lasso is not None
     if iterates and lanes > 64:  # Every step reads the whole block again, so keep it in the nearest cache.
         lanes = 128 if layout.reported < 5 else 64
-    return Task(methods.solve, (layout, method.on_summary), fit_bytes, True, lanes=lanes, slowness=8 if iterates else 1)
+    return Task(methods.solve, (layout, method.on_summary), fit_bytes, True, lanes=lanes, slowness=2 if iterates else 1)
 
 
 def solve_summaries(host: Host, layout: Layout, summaries: Summary, method: Method) -> Solution:
