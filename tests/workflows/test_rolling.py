@@ -70,6 +70,13 @@ def test_decay_by_rows_with_a_penalty_for_each_series():
     assert_agrees_with_separate_fits(fit, x, y, weights, np.where(LAG >= 0, 0.5 ** (LAG / 20), 0), ridge=ridge)
 
 
+def test_decay_with_no_weights_and_a_transform(rng):
+    x, y = rng.uniform(1, 3, (2, 90))
+    fit = mf.rolling(x, y, mf.log(), halflife=12)
+    wanted = [np.polyfit(np.log(x[:k]), y[:k], 1, w=0.5 ** (np.arange(k)[::-1] / 24))[::-1] for k in range(2, 91)]
+    assert_close(fit.coef[1:], wanted, 1e-9)
+
+
 @pytest.mark.core
 def test_a_spike_haunts_no_later_window():
     y = np.array([1, 2, 1e17, 4, 6, 5, 9, 8, 12, 11])

@@ -97,10 +97,10 @@ def _of_each_row(design: Design, rows: Rows, origins: Array, counts: int) -> Arr
     assert in_use.invalid is not None
     columns = weighted_columns(design, ready, origins[:-1], origins[-1])
     others = [in_use.weigh(size[..., None] ** 2) for size in ready.sizes] + [in_use.used, in_use.invalid]
-    others += [] if in_use.weights is None else [in_use.keep(jnp.log(in_use.weights))]
+    if counts > 2:  # Under a decay the cores have weights, even where the rows have none.
+        others.append(in_use.keep(0 if in_use.weights is None else jnp.log(in_use.weights)))
     factors = stored(jnp.concatenate([piece[..., 0].T.astype(dtype) for piece in (*columns, *others)]))
     width = sum(piece.shape[1] for piece in columns)
     first, second = np.triu_indices(width)
-    rest = np.r_[width : len(factors)]
-    used = len(factors) - 2 - (in_use.weights is not None)
+    rest, used = np.r_[width : len(factors)], len(factors) - counts
     return take(factors, np.r_[first, rest]) * take(factors, np.r_[second, np.full(len(rest), used)])
