@@ -44,6 +44,12 @@ def encode(given: Any, name: str) -> Coded:
     return Coded(labels, codes.reshape(array.shape))
 
 
+def stable_order(codes: np.ndarray) -> np.ndarray:
+    """A stable `argsort` of codes. Sorting numbers is several times faster than sorting indexes by them."""
+    bits = len(codes).bit_length()
+    return np.sort(codes.astype(np.int64) << bits | np.arange(len(codes))) & (1 << bits) - 1
+
+
 def _as_array(given: Any) -> np.ndarray:
     if not isinstance(given, list | tuple):
         return columns.as_array(given)

@@ -59,13 +59,18 @@ class Keys:
     def find(self, by: Any) -> np.ndarray:
         """Each row's place among these keys, or -1."""
         groups = Groups.of(by)
-        if groups.keys is self:
+        if groups.keys is self or groups.keys._is_same_numbers(self):
             return groups.codes
         if len(groups.keys.parts) != len(self.parts) and not all(isinstance(key, tuple) for key in groups.keys.array):
             raise ValueError(f"by must hold the key columns {list(self.parts)}, got {list(groups.keys.parts)}")
         if list(groups.keys.parts) != list(self.parts) and groups.keys.parts.keys() == self.parts.keys():
             return self.find({name: columns.as_mapping(by)[name] for name in self.parts})
         return np.array([*(self.places.get(as_label(key), -1) for key in groups.keys.array), -1])[groups.codes]
+
+    def _is_same_numbers(self, other: Keys) -> bool:
+        """Then no key need be looked up."""
+        own, others = self.array, other.array
+        return own.dtype == others.dtype and own.dtype.kind in "iu" and np.array_equal(own, others)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,11 +117,11 @@ class Groups:
         """The rows of the listed groups, each group's in their order in the table."""
         is_chosen = np.zeros(len(self) + 1, bool)
         is_chosen[chosen] = True
-        rows, bits = np.flatnonzero(is_chosen[self.codes]), len(self.codes).bit_length()
-        # Sorting numbers is several times faster than sorting indexes by them.
-        packed = np.sort(self.codes[rows].astype(np.int64) << bits | rows)
-        starts, stops = (np.searchsorted(packed, edge.astype(np.int64) << bits) for edge in (chosen, chosen + 1))
-        return Members(starts, stops, packed & (1 << bits) - 1)
+        rows = np.flatnonzero(is_chosen[self.codes])
+        owners = self.codes[rows]
+        sizes = np.bincount(owners.astype(np.intp, copy=False), minlength=len(self))
+        stops = sizes.cumsum()[chosen]
+        return Members(stops - sizes[chosen], stops, rows[codes.stable_order(owners)])
 
 
 def _is_plain(column: Any, labels: np.ndarray) -> bool:

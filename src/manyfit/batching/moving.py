@@ -8,7 +8,7 @@ import numpy as np
 
 from manyfit.bases.design import Design
 from manyfit.bases.layout import Layout
-from manyfit.batching import cutting, on_host, ragged, reviews
+from manyfit.batching import cutting, on_host, ragged, reviews, threads
 from manyfit.batching.host import Host
 from manyfit.batching.operands import Computed, Operand, for_each_fit
 from manyfit.batching.ranges import Ranges
@@ -122,15 +122,18 @@ def _in_rows(solution: Solution, tiles: Tiles, windows: Windows, shape: tuple[in
     slots[slice(len(tiles.slots)) if windows.order is None else windows.order[: len(tiles.slots)]] = tiles.slots
     (missing,) = np.nonzero(slots < 0)
 
-    def picked(array: np.ndarray) -> np.ndarray:
-        result = (
+    arrays, structure = jax.tree.flatten(solution)
+
+    def pick(k: int) -> None:
+        array = arrays[k]
+        arrays[k] = (
             array.T.take(slots, -1, mode="clip").T
             if len(array)
-            else np.empty((len(slots), *array.shape[1:]), array.dtype)
+            else np.empty_like(array, shape=(len(slots), *array.shape[1:]))
         )
-        result[missing] = np.nan if array.dtype.kind == "f" else 0
-        return result
+        arrays[k][missing] = np.nan if array.dtype.kind == "f" else 0
 
-    solution = jax.tree.map(picked, solution)
+    threads.for_each(range(len(arrays)), pick, threads.cores())
+    solution = jax.tree.unflatten(structure, arrays)
     solution.estimate.status[missing] = Status.EMPTY
     return jax.tree.map(lambda array: array.reshape(*shape, *array.shape[1:]), solution)

@@ -6,6 +6,7 @@ import numpy as np
 
 from manyfit.arithmetic.sums import Summing
 from manyfit.bases.design import Design
+from manyfit.batching.cutting import power_of_two
 from manyfit.batching.host import Host
 from manyfit.batching.members import Decay, Members
 from manyfit.batching.operands import Operand, for_each_fit
@@ -14,6 +15,7 @@ from manyfit.moments import merging
 from manyfit.moments.rows import Rows
 
 LEAF = 32  # Rows.
+LONGEST_DIRECT = 128  # Ranges of up to this many rows are sooner summed one by one.
 BRANCHES = 4  # Nodes that one merge takes.
 
 
@@ -35,8 +37,8 @@ class Ranges:
 
     def nodes(self, members: Members) -> np.ndarray:
         longest = int(members.sizes.max(initial=0))
-        if longest <= LEAF:
-            return self._of_rows(members.starts, members.stops, LEAF // 2 if longest <= LEAF // 2 else LEAF).table
+        if longest <= LONGEST_DIRECT:
+            return self._of_rows(members.starts, members.stops, max(power_of_two(2 * longest - 1), LEAF // 2)).table
         # The rows before the first whole leaf, those after the last, and then at most two nodes of each level.
         first = np.minimum(-(-members.starts // LEAF) * LEAF, members.stops)
         last = np.maximum(members.stops // LEAF * LEAF, first)

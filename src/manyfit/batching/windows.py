@@ -13,6 +13,7 @@ import numpy as np
 from manyfit.arithmetic.times import TIME_TYPES, in_days
 from manyfit.bases.basis import whole_number
 from manyfit.bases.transform import is_date
+from manyfit.batching.codes import stable_order
 from manyfit.batching.conversion import Values, as_values
 from manyfit.batching.floats import floats_of
 from manyfit.batching.groups import Groups
@@ -116,11 +117,12 @@ class Windows:
         return Tiles(width, cores, starts - np.maximum(first + 1 - self.length, edge), slots)
 
     def _runs(self, width: int) -> Tiles:
-        """Neighbouring windows whose starts, and whose stops, lie in one stretch of `width` rows."""
+        """Neighbouring windows whose stops lie in one stretch of `width` rows, and whose starts do in another."""
         assert self.ranges
         (starts, stops), place = self.ranges, np.arange(self.edges[-1])
-        is_first = (np.diff(starts // width, prepend=-1) | np.diff((stops - 1) // width, prepend=-1)) != 0
+        is_first = np.diff((stops - 1) // width, prepend=-1) != 0
         is_first[self.edges[:-1][self.edges[:-1] < len(place)]] = True
+        is_first |= np.diff((starts - np.maximum.accumulate(starts * is_first)) // width, prepend=0) != 0
         # Windows inside one stretch need not share a row, and ties in time can make a run too long.
         is_first |= (starts // width == (stops - 1) // width) & (np.diff(starts, prepend=-1) != 0)
         within = (place - np.maximum.accumulate(place * is_first)) % width
@@ -163,10 +165,10 @@ def _span(given: Any, name: str, tick: Fraction | None) -> Fraction:
 
 
 def _in_order(owner: np.ndarray, ticks: np.ndarray | None) -> np.ndarray | None:
-    steps = np.diff(owner)
-    if ((steps > 0) | (steps == 0) & (ticks is None or np.diff(ticks) >= 0)).all():
+    goes_on = np.True_ if ticks is None else ticks[1:] >= ticks[:-1]
+    if ((owner[1:] > owner[:-1]) | (owner[1:] == owner[:-1]) & goes_on).all():
         return None
-    return np.argsort(owner, kind="stable") if ticks is None else np.lexsort((ticks, owner))
+    return stable_order(owner) if ticks is None or goes_on.all() else np.lexsort((ticks, owner))
 
 
 def _by_time(ticks: np.ndarray, edges: np.ndarray, span: Fraction | None) -> tuple[np.ndarray, np.ndarray]:
@@ -174,8 +176,10 @@ def _by_time(ticks: np.ndarray, edges: np.ndarray, span: Fraction | None) -> tup
     series = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
     distinct, rank = np.unique(ticks, return_inverse=True)
     keys = series * len(distinct) + rank
+    (lasts,) = np.nonzero(np.diff(keys, append=-1))
+    stops = np.repeat(lasts + 1, np.diff(lasts, prepend=-1))
     if span is None:
-        return edges[series], np.searchsorted(keys, keys, "right")
+        return edges[series], stops
     reach = min(ceil(span), 2**63 - 1) if ticks.dtype.kind == "i" else float(span)
     earliest = np.minimum(np.searchsorted(distinct, distinct - reach, "right")[rank], rank)
-    return np.searchsorted(keys, series * len(distinct) + earliest), np.searchsorted(keys, keys, "right")
+    return np.searchsorted(keys, series * len(distinct) + earliest), stops

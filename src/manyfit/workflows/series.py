@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from manyfit.batching.codes import stable_order
+
 
 class Along(NamedTuple):
     axis: int
@@ -35,7 +37,7 @@ class Within(NamedTuple):
         return self._reduced(np.fmax, np.asarray(values), -np.inf)
 
     def running_count(self, flags: np.ndarray) -> np.ndarray:
-        order = np.argsort(self.owners, kind="stable")
+        order = stable_order(self.owners)
         running, counts = np.empty(len(order), int), self.total(flags)
         running[order] = (flags & (self.owners >= 0))[order].cumsum()
         return running - self.in_rows(counts.cumsum() - counts)
