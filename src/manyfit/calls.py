@@ -122,7 +122,7 @@ class Call:
             None if given[n] is None else shapes.per_fit(given[n], n, batch, axis if per_row else None)
             for n in ("ridge", "lasso")
         ]
-        arrays = [*aligned.given, *penalties]
+        arrays = [*(values.array for values in aligned.all), *penalties]
         backend, prepared = choose_for(plan, arrays, given["dtype"], given["device"])
         if (on_host or per_row or groups is not None) and not isinstance(backend, Host):
             backend = host_for([*arrays, *jax.tree.leaves(prepared.transforms)], backend.dtype) or backend

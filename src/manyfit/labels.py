@@ -1,5 +1,7 @@
-"""Single keys and levels, in a form that compares equal however their arrays stored them."""
+"""Single keys and levels, in a form that compares equal however their arrays stored them; and near misses."""
 
+from collections.abc import Collection
+from difflib import get_close_matches
 from typing import Any
 
 import jax
@@ -37,6 +39,12 @@ def text_of(label: Any) -> str:
     if isinstance(label, float) and label.is_integer() and abs(label) < 2**53:
         return str(int(label))  # A gap turns a column of integers into floats, and should not rename its levels.
     return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+
+
+def nearest(name: str, names: Collection[str]) -> str:
+    """The end of a message, if any of `names` is near."""
+    folded = {known.casefold(): known for known in names}
+    return "".join(f"; did you mean {folded[match]!r}?" for match in get_close_matches(name.casefold(), folded, 1))
 
 
 def _coarsest(time: np.datetime64 | np.timedelta64) -> Any:

@@ -27,7 +27,7 @@ def design_matrix(x: Any, basis: Basis | None = None, *, intercept: bool = True)
     shapes.require_equal_indexes(x)
     plan, predictors = plan_for(basis, Predictors(x), None, None, None)
     aligned = shapes.align(predictors)
-    backend, plan = choose_for(plan, aligned.given)
+    backend, plan = choose_for(plan, [values.array for values in aligned.all])
     readings = [backend.reading(shapes.with_a_row(values), aligned.batch) for values in aligned.predictors]
     design = plan.bind([reading.unit for reading in readings], Unit(backend.dtype), bool(intercept))
     matrix = _run(backend, _raw_columns, (design, readings), aligned.batch, (aligned.rows + 1) * design.layout.size)
@@ -52,7 +52,7 @@ def _on_matrices(kernel: Callable[..., Any], X: Any, y: Any, w: Values | None = 
             f"w has shape {w.array.shape}, but needs one value for each of X's {matrix.array.shape[-1]} columns"
         )
     given = [shapes.with_a_row(values, 0) for values in aligned.all] + ([w.holding(w.array[..., None])] if w else [])
-    backend = choose([*aligned.given, w and w.array])
+    backend = choose([values.array for values in given])
     readings = [backend.reading(values, aligned.batch) for values in given]
     return _run(backend, kernel, readings, aligned.batch, (aligned.rows + aligned.width) * aligned.width)
 

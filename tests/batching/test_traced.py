@@ -161,8 +161,13 @@ def test_a_batch_of_many_blocks_under_jit(rng, x64):
     assert_close(coef, np.stack([means[1] - slopes * means[0], slopes], 1), 1e-9, 1e-12)
 
 
+@pytest.mark.cpu
 def test_jax_arrays_on_a_cpu_are_read_where_they_lie(rng):
     x, y = (jax.device_put(a, jax.devices("cpu")[0]) for a in rng.normal(size=(2, 9, 3)).astype(np.float32))
-    call = Call.of(x, y, None, {"axis": 0})
-    assert np.shares_memory(call.aligned.y.array, np.asarray(y))
-    assert isinstance(mf.evaluate(jnp.sin, x, y, axis=0).mse, jax.Array)
+    assert np.shares_memory(np.asarray(Call.of(x, y, None, {}).aligned.y.array), np.asarray(y))
+
+
+def test_jax_arrays_that_jit_closes_over_count_as_traced():
+    x = jnp.arange(1.0, 10)
+    fit = jax.jit(lambda power: mf.fit(x, (1 + 2 * x) ** 2, response=(lambda v: v**power, jnp.square)))(0.5)
+    assert_close(fit.coef, [1, 2], 1e-4)

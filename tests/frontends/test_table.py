@@ -170,3 +170,10 @@ def test_keys_of_other_kinds():
 def test_labels_in_another_order_are_refused(call):
     with pytest.raises(ValueError, match="unequal indexes|the fits' keys|the fits are for"):
         call(pd.DataFrame({"k": [0] * 4 + [1] * 4, "x": np.array(X, float), "y": np.array(Y, float)}))
+
+
+@pytest.mark.parametrize("kind", ["int8", "category"])
+def test_narrow_keys_with_several_responses(rng, kind):
+    key, x = np.arange(1000) % 100, rng.normal(size=1000)
+    table = pd.DataFrame({"key": pd.Series(key).astype(kind), "x": x, "a": x + key, "b": x - key})
+    assert_close(mf.fit_table(table, "a + b ~ x", by="key").predict(table), table[["a", "b"]].to_numpy(), atol=1e-10)

@@ -133,3 +133,9 @@ def test_mistakes_are_named(options, message):
 def test_tracers_are_refused():
     with pytest.raises(TypeError, match="concrete arrays"):
         jax.jit(lambda y: mf.rolling(range(4), y, window=2).coef)(np.ones(4))
+
+
+def test_keys_that_fill_a_narrow_type_and_no_keys_at_all():
+    x, keys = np.arange(384.0), (np.arange(384) % 128).astype(np.int8)
+    assert_close(mf.rolling(x, x * x, window=2, by=keys).coef[128:, 1], 2 * x[128:] - 128)
+    assert mf.rolling([], [], window=4, by=np.arange(0)).shape == (0,)

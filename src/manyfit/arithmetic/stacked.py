@@ -15,8 +15,8 @@ from jax import Array, lax
 from manyfit.arithmetic.twofold import bits_of
 
 Tree = TypeVar("Tree")
-# Above this size a tuned product for each fit beats plain loops. Those that run along memory hold out longer.
-LARGE = 32
+# Above these sizes a tuned product for each fit beats plain loops: across memory, and along it.
+LARGE, LARGE_ALONG_MEMORY = 32, 96
 
 
 def stored(value: Tree) -> Tree:
@@ -63,7 +63,7 @@ def multiply(left: Array, right: Array) -> Array:
 
 def multiply_by_transpose(left: Array, right: Array) -> Array:
     """(i, j, ...) times (k, j, ...) gives (i, k, ...)."""
-    if right.shape[1] > 3 * LARGE:
+    if right.shape[1] > LARGE_ALONG_MEMORY:
         return _as_matrices(left, right.swapaxes(0, 1))
     return stored(inner(left[:, None], right[None], axis=2))
 
@@ -84,6 +84,7 @@ def diagonal(matrix: Array) -> Array:
 
 
 def take(array: Array, index: np.ndarray, axis: int = 0) -> Array:
+    """With no check: every index must be in range, and none negative."""
     where = (*[slice(None)] * axis, index.astype(np.int32))
     return array.at[where].get(mode="promise_in_bounds", wrap_negative_indices=False)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from manyfit.arithmetic.readings import Unit
 from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, require_basis, require_within_limit
 from manyfit.bases.layout import Atom, Layout, Monomial
 from manyfit.bases.transform import Transform
+from manyfit.labels import nearest
 
 
 class Step(NamedTuple):
@@ -168,9 +168,8 @@ class _Scope:
         if on is None and len(self.predictors) > 1:
             raise ValueError(f"x has the predictors {list(self.predictors)}, so each basis needs on=<name>")
         if on is not None and on not in self.predictors:
-            near = get_close_matches(str(on), self.predictors, 1)
-            cure = f"did you mean {near[0]!r}?" if near else "to name predictors, pass x as a mapping"
-            raise ValueError(f"on={on!r} is not among the predictors {list(self.predictors)}; {cure}")
+            cure = nearest(str(on), self.predictors) or "; to name predictors, pass x as a mapping"
+            raise ValueError(f"on={on!r} is not among the predictors {list(self.predictors)}{cure}")
         return self.predictors[0] if on is None else on
 
     def _column(self, given: Input) -> Column:

@@ -39,7 +39,7 @@ def sized(reading: Reading) -> Sized:
 def apply_transforms(
     design: Design, predictors: Sequence[Reading], *, exactly: bool = False, with_sizes: bool = True
 ) -> list[Sized]:
-    """The outputs of each transform.
+    """The outputs of each transform. Without `with_sizes`, their sizes leave out the rounding of their inputs.
 
     Unless its input is stored a transform may not be vectorised. Unless its output is, it is repeated at each use.
     """
@@ -48,7 +48,7 @@ def apply_transforms(
     for transform, step in zip(design.transforms, design.steps, strict=True):
         x, size = reduce(Sized.times, (sources[k] for k in step.argument))
         change = size if transform.reads_all_digits else jnp.maximum(size, abs(x.high))
-        plain, moved = transform.with_change(x, change) if with_sizes else (transform.evaluate(x), change)
+        plain, moved = transform.with_change(x, change) if with_sizes else (transform.evaluate(x), jnp.zeros_like(size))
         values = transform.exactly(x) if exactly else Twofold.of(plain)
         values = Twofold(stored(jnp.where(jnp.isfinite(x.high), values.high, jnp.nan)), values.low)
         outputs.append(Sized(values, abs(values.high) + jnp.where(jnp.isfinite(moved), abs(moved), 0)))

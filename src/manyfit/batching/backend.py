@@ -36,9 +36,7 @@ def choose(arrays: Sequence[Any], dtype: Any = None, device: Any = None) -> Back
     places = set() if is_traced else {place for array in on_device for place in array.devices()}
     if device is not None and places != set(_devices(device)):
         raise ValueError("device= is for NumPy input; move JAX arrays with jax.device_put")
-    if len(places) == 1 and not host.is_accelerator(place := places.pop()):
-        return Host(place, dtype, gives_jax=True)  # They are in ordinary memory, and the tuned path can read them.
-    return Traced(dtype)
+    return Host(places.pop(), dtype, gives_jax=True) if host.can_read_in_place(places) else Traced(dtype)
 
 
 def host_for(arrays: Sequence[Any], dtype: np.dtype) -> Host | None:

@@ -8,12 +8,13 @@ import numpy as np
 from manyfit.batching import columns, threads
 from manyfit.labels import as_label
 
+FEWEST_FOR_THREADS = 2**18
 DENSE = 4  # Integers are counted, not sorted, if their range is at most this many times their number.
 
 
 class Coded(NamedTuple):
     labels: np.ndarray  # The distinct values, in order.
-    codes: np.ndarray  # Each value's place among them, or -1 where it is missing.
+    codes: np.ndarray  # Each value's place among them, or -1 where it is missing. 64-bit, so that none wraps around.
 
     def only(self, is_kept: np.ndarray) -> "Coded":
         """The labels that are not kept count as missing."""
@@ -26,9 +27,9 @@ class Coded(NamedTuple):
 def encode(given: Any, name: str) -> Coded:
     """The order is the column's own order of categories, else sorted."""
     if dictionary := columns.as_dictionary(given):
-        values, places = dictionary.values, dictionary.places
+        values, places = dictionary.values, dictionary.places.astype(np.int64, copy=False)
         if dictionary.is_ordered:
-            return Coded(values, places).only(np.bincount(places.astype(int) + 1, minlength=len(values) + 1)[1:] > 0)
+            return Coded(values, places).only(np.bincount(places + 1, minlength=len(values) + 1)[1:] > 0)
         labels, ranks = encode(values, name)
         return Coded(labels, np.append(ranks, -1)[places])
     array = _as_array(given)
@@ -47,7 +48,7 @@ def encode(given: Any, name: str) -> Coded:
 def stable_order(codes: np.ndarray) -> np.ndarray:
     """A stable `argsort` of codes. Sorting numbers is several times faster than sorting indexes by them."""
     bits = len(codes).bit_length()
-    return np.sort(codes.astype(np.int64) << bits | np.arange(len(codes))) & (1 << bits) - 1
+    return np.sort((codes << bits) | np.arange(len(codes))) & ((1 << bits) - 1)
 
 
 def _as_array(given: Any) -> np.ndarray:
@@ -64,7 +65,7 @@ def _of_numbers(values: np.ndarray) -> Coded:
         least, most = min(map(min, ends)), max(map(max, ends))
         if most - least < DENSE * len(values) and most < 2**63:
             least = 0 if 0 < least < len(values) else least
-            is_as_given = not least and values.dtype.kind == "i"
+            is_as_given = not least and values.dtype == np.int64
             offsets = values if is_as_given else np.subtract(values, least, dtype=np.int64, casting="unsafe")
 
             def seen(half: np.ndarray) -> np.ndarray:
@@ -80,7 +81,7 @@ def _of_numbers(values: np.ndarray) -> Coded:
 def _by_halves(work: Callable[[np.ndarray], Any], values: np.ndarray) -> list[Any]:
     """On two threads, if there are enough values. The results are in any order."""
     results: list[Any] = []
-    halves = np.array_split(values, 2 if len(values) > 2**18 else 1)
+    halves = np.array_split(values, 2 if len(values) > FEWEST_FOR_THREADS else 1)
     threads.for_each(halves, lambda half: results.append(work(half)), threads.cores())
     return results
 

@@ -95,7 +95,7 @@ class Groups:
         first, *others = coded.values()
         places, parts = first.codes, [first.labels]
         for labels, more in others:
-            combined = np.ma.array(places.astype(np.int64) * len(labels) + more, mask=(places < 0) | (more < 0))
+            combined = np.ma.array(places * len(labels) + more, mask=(places < 0) | (more < 0))
             pairs, places = codes.encode(combined, "by")
             parts = [*(part[pairs // len(labels)] for part in parts), labels[pairs % len(labels)]]
 
@@ -119,7 +119,7 @@ class Groups:
         is_chosen[chosen] = True
         rows = np.flatnonzero(is_chosen[self.codes])
         owners = self.codes[rows]
-        sizes = np.bincount(owners.astype(np.intp, copy=False), minlength=len(self))
+        sizes = np.bincount(owners, minlength=len(self))
         stops = sizes.cumsum()[chosen]
         return Members(stops - sizes[chosen], stops, rows[codes.stable_order(owners)])
 

@@ -24,6 +24,11 @@ def is_accelerator(device: Any) -> bool:
     return bool(device.platform != "cpu")
 
 
+def can_read_in_place(devices: set[Any]) -> bool:
+    """Whether JAX arrays on these devices are whole, and in ordinary memory."""
+    return len(devices) == 1 and not is_accelerator(*devices)
+
+
 def has_64_bits(device: Any) -> bool:
     return device.platform in ("cpu", "gpu", "cuda", "rocm")
 

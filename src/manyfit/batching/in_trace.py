@@ -22,6 +22,7 @@ from manyfit.solvers.tangent import linearised
 
 REVIEW_BYTES = 2**24
 CPU_BLOCK_BYTES = 2**21  # Larger than for NumPy input, as each step costs more with JAX's default options.
+MOST_LANES = 2048
 
 
 def solve(design: Design, rows: Rows, method: Method) -> Solution:
@@ -42,7 +43,7 @@ def _solve(design: Design, rows: Rows, method: Method) -> Solution:
         return fits_first(methods.solve(design.layout, summary, replace(method, ridge=ridge, lasso=lasso)))
 
     fit_bytes = length * design.layout.size * design.layout.dtype.itemsize
-    block = min(max(cutting.power_of_two(CPU_BLOCK_BYTES // fit_bytes), cutting.FEWEST_LANES), 2048)
+    block = min(max(cutting.power_of_two(CPU_BLOCK_BYTES // fit_bytes), cutting.FEWEST_LANES), MOST_LANES)
     solution = lax.platform_dependent(
         per_fit,
         cpu=lambda inputs: traced.in_blocks(partial(first_answers, Summing.IN_ORDER), inputs, fits, block),

@@ -32,7 +32,7 @@ PART_BYTES = 2**25  # Of the sums of all segments that are held at once.
 
 @dataclass(frozen=True)
 class Doubts:
-    """Settles those of a solution. `rows` has each row as a fit, and `members_of` finds the rows of the listed fits."""
+    """Reviews the fits in doubt. `rows` has each row as a fit, and `members_of` finds the rows of the listed fits."""
 
     host: Host
     design: Design

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from manyfit.batching import host
 from manyfit.batching.conversion import Values
 from manyfit.batching.floats import as_floats
 
@@ -21,7 +22,6 @@ class Aligned(NamedTuple):
     batch: tuple[int, ...]
     rows: int
     axis: int | None  # Where the caller keeps the rows, unless by default.
-    given: tuple[Any, ...]  # The arrays as they came, which say where to compute.
 
     @property
     def all(self) -> list[Values]:
@@ -77,10 +77,7 @@ def align(
         of_fit = f", for a fit of shape {batch}" if batch else ""
         raise ValueError(f"the axes that count the fits do not broadcast: {shapes}{of_fit}") from None
     others = iter(moved[len(predictors) :])
-    arrays = tuple(values.array for values, _ in given)
-    return Aligned(
-        tuple(moved[: len(predictors)]), y and next(others), weights and next(others), whole, rows, axis, arrays
-    )
+    return Aligned(tuple(moved[: len(predictors)]), y and next(others), weights and next(others), whole, rows, axis)
 
 
 def per_fit(given: Any, name: str, batch: tuple[int, ...], axis: int | None = None) -> Any:
@@ -121,8 +118,7 @@ def front_axis(axis: Any, y: Values) -> int | None:
 
 
 def _rows_last(values: Values, is_matrix: bool, axis: int | None, ndim: int) -> Values:
-    array = _in_place(values.array)
-    array = array if is_matrix else array[..., None]
+    array = values.array if is_matrix else _as_column(values.array)
     if axis is None or array.ndim == 2:
         return values.holding(array)
     if array.ndim != ndim + 1:
@@ -133,11 +129,11 @@ def _rows_last(values: Values, is_matrix: bool, axis: int | None, ndim: int) -> 
     return values.holding(array.transpose(*(k for k in range(ndim) if k != axis), axis, ndim))
 
 
-def _in_place(array: Any) -> Any:
-    """A JAX array in ordinary memory as NumPy's, which can be reshaped and turned with no copy."""
-    if isinstance(array, np.ndarray | jax.core.Tracer):
-        return array
-    return np.asarray(array) if [device.platform for device in array.devices()] == ["cpu"] else array
+def _as_column(array: Any) -> Any:
+    """With a last axis of one. JAX would copy the array for that, so NumPy does it wherever it can."""
+    if isinstance(array, np.ndarray | jax.core.Tracer) or not host.can_read_in_place(array.devices()):
+        return array[..., None]
+    return jax.device_put(np.asarray(array)[..., None], *array.devices() if array.committed else (), may_alias=True)
 
 
 def _unequal_rows(values: Values, count: int, leader: Values, rows: int, is_matrix: bool) -> str:

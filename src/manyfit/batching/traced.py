@@ -1,4 +1,4 @@
-"""Running kernels on JAX arrays, the whole batch at once: on accelerators, and inside `jit`, `vmap` and `grad`."""
+"""Running kernels on JAX arrays as one program: on accelerators, and inside `jit`, `vmap` and `grad`."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -22,6 +22,8 @@ from manyfit.batching.programs import standard_rules
 from manyfit.batching.shards import Batched
 from manyfit.batching.storage import storage_for
 from manyfit.batching.task import Task
+
+FEW_BLOCKS = 4  # Not worth a loop.
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def keeps_64_bits() -> bool:
 
 def in_blocks(kernel: Callable[[Any], Any], inputs: Any, fits: int, size: int) -> Any:
     """`kernel(inputs)`, `size` fits at a time, so that what it works on stays in a CPU's cache."""
-    if fits <= 4 * size:
+    if fits <= FEW_BLOCKS * size:
         return kernel(inputs)
 
     @jax.jit

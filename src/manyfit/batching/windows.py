@@ -51,7 +51,7 @@ class Windows:
         clock, tick = (None, None) if times is None else _clock(as_values(times, "times"), rows)
         if clock is not None:
             owner = np.where(np.ma.getmaskarray(clock), -1, owner)
-        owner = np.where(owner < 0, 1 if groups is None else len(groups), owner).astype(np.int64)
+        owner = np.where(owner < 0, 1 if groups is None else len(groups), owner)
         edges = np.r_[0, np.bincount(owner, minlength=2 if groups is None else len(groups) + 1)[:-1].cumsum()]
         used, order = int(edges[-1]), _in_order(owner, None if clock is None else clock.data)
         order = np.arange(rows) if order is None and used < rows else order
@@ -112,7 +112,7 @@ class Windows:
         starts = np.maximum(first + width - self.length, edge)
         cores = Members(starts, np.minimum(first + 1, pieces.stops), decay=self.decay)
         slots = None
-        if self.order is not None or (sizes != sizes[:1]).any():
+        if self.order is not None or len(np.unique(sizes)) != 1:
             slots = np.arange(self.edges[-1]) + np.repeat(np.arange(len(first)) * width - first, pieces.sizes)
         return Tiles(width, cores, starts - np.maximum(first + 1 - self.length, edge), slots)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from manyfit import extras
-from manyfit.frontends.formula import nearest
+from manyfit.labels import nearest
 
 SEPARATORS = (",", ";", "\t", "|")
 MOST_TITLE_LINES = 1000

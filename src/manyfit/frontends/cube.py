@@ -14,7 +14,7 @@ from manyfit.batching.learning import fixed_plan, plan_for
 from manyfit.batching.response import Response
 from manyfit.calls import with_defaults
 from manyfit.fitting import fit_quietly
-from manyfit.frontends.formula import nearest
+from manyfit.labels import nearest
 from manyfit.solvers.method import Method
 from manyfit.status import Status, warn_of_failures
 

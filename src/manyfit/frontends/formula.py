@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import partial, reduce
 from typing import Any
 
@@ -19,6 +18,7 @@ from manyfit.bases.splines import spline
 from manyfit.batching import response as responses
 from manyfit.frontends import syntax
 from manyfit.frontends.syntax import Call, Chain, Name
+from manyfit.labels import nearest
 
 MOST_FACTORS = 10  # In one interaction.
 MOST_STEPS = 50 * MAX_COLUMNS  # Terms made on the way, however many of them are repeats.
@@ -92,12 +92,6 @@ class Formula:
 
     def _factors(self) -> Iterator[Name | Call]:
         return (factor for term in self.terms for factor in term)
-
-
-def nearest(name: str, names: Collection[str]) -> str:
-    """The end of a message, if any of `names` is near."""
-    folded = {known.casefold(): known for known in names}
-    return "".join(f"; did you mean {folded[match]!r}?" for match in get_close_matches(name.casefold(), folded, 1))
 
 
 class _Expansion:

@@ -13,7 +13,8 @@ from manyfit.batching.groups import Groups, Keys
 from manyfit.batching.inputs import Predictors
 from manyfit.batching.learning import plan_for
 from manyfit.fitting import fit_quietly, warned
-from manyfit.frontends.formula import Formula, nearest
+from manyfit.frontends.formula import Formula
+from manyfit.labels import nearest
 from manyfit.results.fit import Fit
 from manyfit.results.labelled import LabelledFit
 

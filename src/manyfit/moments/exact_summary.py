@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from manyfit.arithmetic.stacked import apply, fits_last, stored
@@ -15,6 +14,7 @@ from manyfit.bases.design import Design
 from manyfit.bases.layout import Layout
 from manyfit.moments.exact import exact_columns, expansion_at, scaled
 from manyfit.moments.rows import Rows, screen
+from manyfit.moments.shifting import column_change
 
 
 class Sums(NamedTuple):
@@ -65,14 +65,10 @@ def _in_days(layout: Layout, summary: ExactSummary) -> Twofold:
 
 def _moved(layout: Layout, new: Array, sums: Sums, old: Twofold) -> Sums:
     """The same sums, about new origins."""
-    size, rows = layout.size, layout.expansion.rows
+    rows = layout.expansion.rows
     old = jax.tree.map(lambda own, any_other: jnp.where(sums.nobs > 0, own, any_other), old, Twofold.of(new))
-    moved = -old + new
-    change: Any = expansion_at(layout, moved[:-1]) - np.eye(size, dtype=new.dtype)[rows, :, None]
-    if any(is_raw := [layout.is_raw(column) for column in ((), *layout.columns)]):
-        lowered = expansion_at(layout, Twofold.of(new[:-1])) - expansion_at(layout, old[:-1])
-        change = jax.tree.map(partial(jnp.where, np.array(is_raw)[:, None]), lowered, change)
-    of_y = moved[-1].map(lambda part: jnp.where((rows == 0)[:, None, None], -part, 0))
+    change = column_change(layout, partial(expansion_at, layout), old[:-1], Twofold.of(new[:-1]))
+    of_y = (old[-1] - new[-1]).map(lambda part: jnp.where((rows == 0)[:, None, None], part, 0))
     change, products = stored(join([change, of_y], 1).map(lambda part: part.swapaxes(0, 1))), sums.products
     for _ in range(2):
         products = (products + matrix_product(change, products[rows])).map(lambda part: part.swapaxes(0, 1))

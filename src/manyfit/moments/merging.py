@@ -15,6 +15,7 @@ from manyfit.arithmetic.sums import Summing, triangle_of, unfolded
 from manyfit.bases.design import Design
 from manyfit.bases.layout import Layout
 from manyfit.moments.rows import Rows
+from manyfit.moments.shifting import column_change
 from manyfit.moments.summary import Summary, summarise
 
 
@@ -59,10 +60,7 @@ def merge(design: Design, nodes: Array, decay: Array | None) -> Array:
 def _shift(layout: Layout, old: Array, new: Array) -> Array:
     """What the columns in `layout.expansion.rows` add to each column of a summary, as its origins move."""
     moved, rows = new - old, layout.expansion.rows
-    change = layout.expansion_at(moved[:-1]) - np.eye(layout.size, dtype=old.dtype)[rows, :, None, None]
-    if any(is_raw := [layout.is_raw(column) for column in ((), *layout.columns)]):
-        lowered = layout.expansion_at(new[:-1]) - layout.expansion_at(old[:-1])
-        change = jnp.where(np.array(is_raw)[:, None, None], lowered, change)
+    change = column_change(layout, layout.expansion_at, old[:-1], new[:-1])
     atoms = np.array([a for (a,) in layout.summed[len(layout.columns) :]], int)
     others = jnp.concatenate([layout.origin_in_days(moved[:-1])[atoms], moved[-1:] * layout.response.scale])
     return jnp.concatenate([change, jnp.where((rows == 0)[:, None, None, None], -others, 0)], 1)
@@ -71,23 +69,23 @@ def _shift(layout: Layout, old: Array, new: Array) -> Array:
 def split(design: Design, nodes: Any) -> tuple[Any, Sums]:
     """Nodes that have their floats along the first axis."""
     origins = len(design.layout.atoms) + 1
-    return nodes[:origins], _apart(design, nodes[origins:])
+    return nodes[:origins], apart(design, nodes[origins:])
 
 
-def _apart(design: Design, sums: Any) -> Sums:
+def apart(design: Design, sums: Any) -> Sums:
+    """The reverse of `Sums.joined`."""
     width = len(design.layout.summed) + 2
     sizes = width * (width + 1) // 2
     counts = sizes + sum(step.width for step in design.steps)
     return Sums(sums[:sizes], sums[sizes:counts], sums[counts:])
 
 
-def summary_of(design: Design, origins: Array, sums: Array) -> Summary:
-    products, squared_sizes, counts = _apart(design, sums)
+def summary_of(design: Design, origins: Array, sums: Sums) -> Summary:
+    products, squared_sizes, counts = sums
     nobs, invalid = counts[:2].astype(jnp.int32)
     sizes, log_weight = jnp.sqrt(squared_sizes / products[0]), counts[2] if len(counts) > 2 else None
     return Summary(products, origins[:-1], sizes, origins[-1], nobs, invalid, log_weight)
 
 
 def summarise_nodes(design: Design, nodes: Array) -> Summary:
-    origins, sums = split(design, nodes.T)
-    return summary_of(design, origins, sums.joined())
+    return summary_of(design, *split(design, nodes.T))

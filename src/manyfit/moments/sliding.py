@@ -14,7 +14,7 @@ from jax import Array, lax
 from manyfit.arithmetic.stacked import stored, take
 from manyfit.arithmetic.sums import Summing
 from manyfit.bases.design import Design
-from manyfit.moments.merging import Sums, split, summary_of
+from manyfit.moments.merging import Sums, apart, split, summary_of
 from manyfit.moments.rows import Rows
 from manyfit.moments.summary import Summary, prepare, weighted_columns
 
@@ -40,9 +40,9 @@ def summarise_tiles(design: Design, tile: Tile) -> Summary:
     before, after = totals[..., :count], totals[..., count:]
     before = before[:, ::-1] if tile.heads is None else _picked(before, tile.heads)
     if kept is not None:
-        before *= jnp.where(_fades(of_core)[..., None], _picked(kept, tile.tails), 1)
+        before *= jnp.where(_decaying(of_core)[..., None], _picked(kept, tile.tails), 1)
     windows = before + _picked(after, tile.tails)
-    return summary_of(design, origins.repeat(width, 1), windows.swapaxes(1, 2).reshape(len(totals), -1))
+    return summary_of(design, origins.repeat(width, 1), apart(design, windows.swapaxes(1, 2).reshape(len(totals), -1)))
 
 
 def _picked(running: Array, counts: Array | None) -> Array:
@@ -57,36 +57,32 @@ def _running_sums(design: Design, tile: Tile, origins: Array, of_core: Sums) -> 
     def outward(head: Array, tail: Array) -> Array:
         return stored(jnp.moveaxis(jnp.concatenate([head[:, ::-1], tail]), 0, -1))
 
-    rows, decays = jax.tree.map(outward, tile.head, tile.tail), None
-    if tile.tail_decay is not None:
+    rows, of_total, of_row = jax.tree.map(outward, tile.head, tile.tail), None, None
+    if tile.tail_decay is not None:  # A tail's total ages at each step. A head's rows are aged one by one.
         ones = jnp.ones_like(tile.tail_decay)
-        decays = outward(ones, tile.tail_decay), outward(tile.head_decay, ones)
+        of_total, of_row = outward(ones, tile.tail_decay), outward(tile.head_decay, ones)
     reach, origins = stored((jnp.concatenate([tile.reach, jnp.full_like(tile.reach, width)]), jnp.tile(origins, 2)))
 
     def add_row(place: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-        total, totals = sums
-        row, decay = jax.tree.map(
-            lambda array: lax.dynamic_index_in_dim(array, place, 0, False, allow_negative_indices=False), (rows, decays)
-        )
-        row = jax.tree.map(lambda array: array.T[:, None], row)
+        def here(array: Array) -> Array:
+            return lax.dynamic_index_in_dim(array, place, 0, False, allow_negative_indices=False)
+
+        def aged(values: Array, decay: Array | None) -> Array:
+            return values if decay is None else values * jnp.where(_decaying(of_core), here(decay), 1)
+
+        (total, totals), row = sums, jax.tree.map(lambda array: here(array).T[:, None], rows)
         row = replace(row, skip=((place == 0) | (place > reach)).astype(jnp.int32))
-        terms = _of_each_row(design, row, origins, len(of_core.counts))
-        if decay is not None:
-            total, terms = (
-                total * jnp.where(_fades(of_core), decay[0], 1),
-                terms * jnp.where(_fades(of_core), decay[1], 1),
-            )
-        total += terms
+        total = aged(total, of_total) + aged(_of_each_row(design, row, origins, len(of_core.counts)), of_row)
         return total, lax.dynamic_update_index_in_dim(totals, total, place, 1, allow_negative_indices=False)
 
     start = jnp.concatenate([jnp.zeros_like(of_core.joined()), of_core.joined()], 1)
     room = jnp.zeros((len(start), width, 2 * count), start.dtype)
     _, totals = lax.fori_loop(np.int32(0), np.int32(width), add_row, (start, room))
-    return totals, decays and decays[0][None, :, count:].cumprod(1)
+    return totals, None if of_total is None else of_total[None, :, count:].cumprod(1)
 
 
-def _fades(sums: Sums) -> np.ndarray:
-    """For each of them when they are joined, whether it decays."""
+def _decaying(sums: Sums) -> np.ndarray:
+    """Marks the rows of `sums.joined()` that decay."""
     return np.repeat([True, True, False], [len(part) for part in sums])[:, None]
 
 
@@ -102,5 +98,6 @@ def _of_each_row(design: Design, rows: Rows, origins: Array, counts: int) -> Arr
     factors = stored(jnp.concatenate([piece[..., 0].T.astype(dtype) for piece in (*columns, *others)]))
     width = sum(piece.shape[1] for piece in columns)
     first, second = np.triu_indices(width)
+    # The others are multiplied by the first of the counts, which is 1 in a row in use.
     rest, used = np.r_[width : len(factors)], len(factors) - counts
     return take(factors, np.r_[first, rest]) * take(factors, np.r_[second, np.full(len(rest), used)])

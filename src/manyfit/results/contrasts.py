@@ -5,7 +5,6 @@ nothing, and a combination may be determined where its coefficients are not.
 """
 
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -21,6 +20,7 @@ from manyfit.bases.layout import Layout
 from manyfit.batching.backend import choose_like
 from manyfit.batching.floats import as_floats
 from manyfit.batching.task import Task
+from manyfit.labels import nearest
 from manyfit.moments.exact import exact_map, scaled
 from manyfit.results import probability
 from manyfit.results.curves import Curve
@@ -66,8 +66,7 @@ def _as_matrix(contrast: Any, names: Sequence[str]) -> tuple[np.ndarray, bool]:
             return given
         for name in given:
             if names.count(name) != 1:
-                near = "".join(f"; did you mean {match!r}?" for match in get_close_matches(str(name), names, 1))
-                raise ValueError(f"{name!r} must name one of the coefficients {list(names)}{near}")
+                raise ValueError(f"{name!r} must name one of the coefficients {list(names)}{nearest(str(name), names)}")
         return [given.get(name, 0) for name in names]
 
     rows = list(map(row, contrast)) if isinstance(contrast, list | tuple) else row(contrast)

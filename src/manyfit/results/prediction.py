@@ -93,7 +93,7 @@ def _row_by_row(request: Request, model: Model, design: Design, solution: Soluti
     """Each row as a series of one, under its own group's or window's fit."""
     owners, batch, every_row = request.owners, solution.estimate.status.shape, (*aligned.batch, aligned.rows)
     single = jax.tree.map(lambda values: values.holding(values.array[..., None, :]), aligned[:3])
-    aligned = Aligned(single[0], single[1], single[2], every_row, 1, None, aligned.given)
+    aligned = Aligned(single[0], single[1], single[2], every_row, 1, None)
     if owners is None:
         place = len(batch) - 1 - model.after_rows
 
@@ -128,7 +128,7 @@ def _run(
 ) -> list[Any]:
     """`operand` takes an array of the fit, and its number of axes after the batch's, to the series of `aligned`."""
     kernel, estimate, front = request.kernel, solution.estimate, solution.estimate.status.ndim
-    arrays = [estimate.working, *aligned.given]
+    arrays = [estimate.working, *(values.array for values in aligned.all)]
     is_numpy = not any(isinstance(array, jax.Array) for array in arrays + jax.tree.leaves(design))
     backend, design = choose_for(design, arrays, estimate.working.dtype if is_numpy else None)
     is_traced = isinstance(backend, Traced)

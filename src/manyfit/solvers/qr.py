@@ -165,7 +165,8 @@ def _target(layout: Layout, factors: Factors, y: Reading, level: Array) -> tuple
     varying, raw = (part.map(lambda array: jnp.where(used, array, 0)) for part in (shifted - anchor, raw))
     values = varying if layout.intercept else raw
     error = 4 * info.eps**2 * abs(values.high) + jnp.where(raw.high != 0, info.tiny, 0)
-    error += layout.response.error and layout.response.error * abs(raw.high)
+    if layout.response.error:
+        error += layout.response.error * abs(raw.high)
     if layout.response.wide:  # Two floats hold any integer of up to 100 bits, if they are float64.
         error += jnp.where((layout.dtype == np.float32) | (abs(raw.high) > 2.0**100), info.eps**2 * abs(raw.high), 0)
     exponent = exponent_of(jnp.maximum(abs(values.high), info.eps * abs(raw.high) + error).max())

@@ -90,7 +90,8 @@ def refine(design: Design, rows: Rows, solution: Solution, summing: Summing) -> 
     fitted = weighted.from_level if layout.intercept else weighted_y
     additions = 0 if adds_exactly(layout) else layout.size
     moved = (2 + additions**0.5) * roundoff * weighted.terms + blur * fitted  # The residuals, by rounding.
-    moved += layout.response.error and layout.response.error * weighted_y
+    if layout.response.error:
+        moved += layout.response.error * weighted_y
     # With no intercept, the constant's working coefficient matches the others only to rounding.
     slack = (not layout.intercept) * 4 * roundoff * (at_zero + abs(level)) * root_weight
 

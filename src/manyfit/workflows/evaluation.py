@@ -77,7 +77,7 @@ def _residuals_of_function(function: Any, x: Any, y: Any, axis: int | None) -> A
         """Floats, on which a power cannot wrap around as it does on integers. Dates stay as they are."""
         return given if as_values(given, "x").tick else as_floats(given, "x", like=y, axis=axis)
 
-    is_numpy = not any(isinstance(array, jax.Array) for array in aligned.given)
+    is_numpy = not any(isinstance(values.array, jax.Array) for values in aligned.all)
     with jax.enable_x64(True) if is_numpy else nullcontext():  # The rule may be written with `jax.numpy`.
         predicted = function({k: as_argument(v) for k, v in x.items()} if isinstance(x, Mapping) else as_argument(x))
         predicted = np.asarray(predicted) if is_numpy and isinstance(predicted, jax.Array) else predicted
