@@ -75,12 +75,14 @@ class Packing(NamedTuple):
     def read(self, packs: list[Array], first: Array) -> Any:
         """The results for the group of fits that starts at `first`, with the fits last."""
         group = lax.div(first, np.int32(self.lanes or 1))
-        # Read inside another step, a slice may become conditional, and that step is then not vectorised.
-        tables = stored([lax.dynamic_index_in_dim(p, group, 0, False, allow_negative_indices=False) for p in packs])
-        return self.structure.unflatten(
-            tables[pack][start : start + prod(core)].reshape(*core, self.lanes).astype(dtype)
-            for pack, start, core, dtype in self.slots
-        )
+        tables = [lax.dynamic_index_in_dim(p, group, keepdims=False, allow_negative_indices=False) for p in packs]
+
+        def leaf(pack: int, start: int, core: tuple[int, ...], dtype: np.dtype) -> Array:
+            values = tables[pack][start : start + prod(core)].reshape(*core, self.lanes).astype(dtype)
+            # Read inside another step, a single float may be read on a condition, and that step not be vectorised.
+            return values if core or dtype.kind != "f" else stored(values)
+
+        return self.structure.unflatten(starmap(leaf, self.slots))
 
     def _in_groups(self, leaf: Array, size: int, block: int) -> Array:
         if not self.lanes:
