@@ -101,7 +101,11 @@ def test_a_cube(compared):
     )
 
 
-def test_the_command_line(compared, tmp_path):
+@pytest.mark.parametrize("cached", [False, True])
+def test_the_command_line(compared, tmp_path, monkeypatch, cached):
+    if cached:
+        monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "programs"))
+        monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     long_table(False).write_csv(source := tmp_path / "in.csv")
     ours = ["-m", "manyfit", "fit", source, "y ~ a + b", "--by", "key", "--out", tmp_path / "out.csv"]
     script = f"""import polars, polars_ds
@@ -110,7 +114,8 @@ polars.read_csv({str(source)!r}).group_by("key").agg(polars_ds.lin_reg("a", "b",
     def run(arguments):
         return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
 
-    compared("manyfit fit on a CSV of a million rows", run(ours), "a polars-ds script", run(["-c", script]))
+    what = "manyfit fit on a CSV of a million rows" + ", with programs cached" * cached
+    compared(what, run(ours), "a polars-ds script", run(["-c", script]))
 
 
 @pytest.mark.parametrize(

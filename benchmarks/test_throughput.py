@@ -1,11 +1,14 @@
 """The main workloads against the fastest peer of each kind, at round sizes and at odd ones."""
 
+import time
 from functools import partial
 
 import numpy as np
 import pytest
 
-from manyfit.bench import workloads
+import manyfit as mf
+from manyfit.bench import peers, workloads
+from manyfit.workflows.stopwatch import timed
 
 # workload, size, then the least ratio aimed at against by-hand code and against libraries
 RACES = [
@@ -35,13 +38,13 @@ RACES = [
 @pytest.mark.parametrize(("name", "size", "by_hand", "library"), RACES, ids=[f"{r[0]}-{r[1]}" for r in RACES])
 def test_against_peers(race, report, name, size, by_hand, library):
     workload = getattr(workloads, name)(*size)
-    call, peers = (
+    call, others = (
         partial(workload.ours, *workload.arrays),
         {p.name: partial(p.run, *workload.arrays) for p in workload.peers},
     )
-    for peer in peers.values():
+    for peer in others.values():
         np.testing.assert_allclose(call(), peer(), atol=1e-8)
-    ours, theirs = race(call, peers)
+    ours, theirs = race(call, others)
 
     def ratio(is_library, target):
         fastest = min((peer.name for peer in workload.peers if peer.is_library == is_library), key=theirs.get)
@@ -55,11 +58,6 @@ def test_against_peers(race, report, name, size, by_hand, library):
 @pytest.mark.parametrize(
     ("rows", "columns"),
     [
-        *((100, p) for p in (1, 5, 11, 20)),
-        (300, 24),
-        (300, 31),
-        (300, 33),
-        (500, 64),
         (1000, 200),
         (2000, 500),
         (2, 1),
@@ -71,7 +69,30 @@ def test_against_peers(race, report, name, size, by_hand, library):
 def test_other_shapes(race, report, rows, columns):
     fits = max(1, min(10**6, 2 * 10**7 // (rows * (columns + 1))))
     workload = workloads.designs(fits, rows, columns)
-    peers = {p.name: partial(p.run, *workload.arrays) for p in workload.peers if not p.is_library}
-    ours, theirs = race(partial(workload.ours, *workload.arrays), peers, rounds=2)
+    others = {p.name: partial(p.run, *workload.arrays) for p in workload.peers if not p.is_library}
+    ours, theirs = race(partial(workload.ours, *workload.arrays), others, rounds=2)
     row = {"Size": f"{fits:,} × {rows:,} × {columns}", "ms": f"{1e3 * ours:.0f}"}
     report("Other shapes of designs", row | {"By hand": f"{min(theirs.values()) / ours:.1f}×"})
+
+
+@pytest.mark.parametrize("columns", [range(1, 8), range(8, 16), range(16, 32), range(32, 65)], ids=str)
+def test_every_width(benchmark, report, columns):
+    def ratio(width):
+        rows = max(60, 6 * width + 1)
+        X, y = workloads.designs(10**7 // (rows * (width + 1)), rows, width).arrays
+        theirs = timed(lambda: peers.normal_equations(X, y))[2]
+        time.sleep(0.15)  # BLAS threads spin on for a while.
+        return theirs / timed(lambda: mf.lstsq(X, y).coef)[2]
+
+    ratios = benchmark.pedantic(lambda: np.array([ratio(width) for width in columns]), rounds=1)
+    row = {"Columns": f"{columns[0]} to {columns[-1]}", "Median": f"{np.median(ratios):.1f}×"}
+    report("Every width, against NumPy", row | {"Least": f"{ratios.min():.1f}× at {columns[ratios.argmin()]}"})
+
+
+@pytest.mark.parametrize("degree", [1, 5, 8])
+def test_other_degrees(race, report, degree):
+    workload = workloads.curves(20_000, 100, degree)
+    peer = partial(workload.peers[0].run, *workload.arrays)
+    ours, theirs = race(partial(workload.ours, *workload.arrays), {"peer": peer}, rounds=2)
+    row = {"Size": f"20,000 × 100, degree {degree}", "ms": f"{1e3 * ours:.0f}"}
+    report("Other shapes of designs", row | {"By hand": f"{theirs['peer'] / ours:.1f}×"})
