@@ -11,7 +11,7 @@ from jax import lax
 from manyfit.arithmetic.stacked import fits_first
 from manyfit.arithmetic.sums import Summing
 from manyfit.bases.design import Design
-from manyfit.batching import cutting, traced
+from manyfit.batching import cutting, tall, traced
 from manyfit.batching.programs import standard_rules
 from manyfit.moments.rows import Rows
 from manyfit.moments.summary import summarise
@@ -42,7 +42,7 @@ def _solve(design: Design, rows: Rows, method: Method) -> Solution:
         summary = summarise(design, rows, summing)
         return fits_first(methods.solve(design.layout, summary, replace(method, ridge=ridge, lasso=lasso)))
 
-    fit_bytes = length * design.layout.size * design.layout.dtype.itemsize
+    fit_bytes = tall.bytes_of(design, length)
     block = min(max(cutting.power_of_two(CPU_BLOCK_BYTES // fit_bytes), cutting.FEWEST_LANES), MOST_LANES)
     solution = lax.platform_dependent(
         per_fit,
