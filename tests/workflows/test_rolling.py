@@ -77,6 +77,14 @@ def test_decay_with_no_weights_and_a_transform(rng):
     assert_close(fit.coef[1:], wanted, 1e-9)
 
 
+@pytest.mark.parametrize("window", [3, 47])
+def test_series_long_enough_to_be_read_in_place(rng, window):
+    x, y = rng.normal(size=(2, 3 * 50_021 + 1))[:, 1:].reshape(2, 3, -1)
+    dx, dy = (v - v.mean(-1, keepdims=True) for v in np.lib.stride_tricks.sliding_window_view([x, y], window, -1))
+    fit = mf.rolling(x, y, window=window)[:, window - 1 :]
+    np.testing.assert_allclose(fit.coef[..., 1], (dx * dy).sum(-1) / (dx * dx).sum(-1), 1e-10, 1e-12)
+
+
 @pytest.mark.core
 def test_a_spike_haunts_no_later_window():
     y = np.array([1, 2, 1e17, 4, 6, 5, 9, 8, 12, 11])

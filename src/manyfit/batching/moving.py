@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from manyfit.arithmetic.stacked import stored
 from manyfit.bases.design import Design
 from manyfit.bases.layout import Layout
 from manyfit.batching import cutting, on_host, ragged, reviews, threads
@@ -22,8 +23,7 @@ from manyfit.solvers.method import Method
 from manyfit.solvers.solution import Solution
 from manyfit.status import Status
 
-TILES = 32  # In a block. Their heads and tails together fill `cutting.FEWEST_LANES`.
-WIDEST_TILE = 32  # Its head and tail together then stay within the terms that may be added in sequence.
+WIDEST_TILE = 32  # A window then adds few enough terms in sequence, and counts them in few enough bits.
 
 
 def solve(
@@ -50,10 +50,14 @@ def solve(
     method = jax.tree.map(
         lambda leaf: leaf.gathered(lambda fits: place_of(np.r_[fits])) if isinstance(leaf, Operand) else leaf, method
     )
-    tile = Task(
-        sliding.summarise_tiles, (design, _tile(tiles, cores, rows)), solving.fit_bytes, True, lanes=TILES * tiles.width
+    solving = _solving(host, design.layout, method, least)
+    of_tiles = solving._replace(
+        kernel=_solve_tiles,
+        arguments=(design, _tile(tiles, cores, rows), *solving.arguments[1:]),
+        lanes=max(solving.lanes or 1, tiles.width),
+        has_long_chunks=True,
     )
-    solution = host.run([tile._replace(has_long_chunks=True), _solving(host, design.layout, method, least)], slots)
+    solution = host.run([of_tiles], slots)
 
     # Slots with no window are left out of every review. A core with no usable row gave no origin.
     status, spare = solution.estimate.status, _spare_slots(tiles, shape)
@@ -80,6 +84,10 @@ def _solving(host: Host, layout: Layout, method: Method, least: int) -> Task:
     )
 
 
+def _solve_tiles(design: Design, tile: sliding.Tile, method: Method, least: Any) -> Solution:
+    return _solve_if_full(design.layout, stored(sliding.summarise_tiles(design, tile)), method, least)
+
+
 def _solve_if_full(layout: Layout, summary: Summary, method: Method, least: Any) -> Solution:
     geometry, estimate = methods.solve(
         layout, summary._replace(nobs=jnp.where(summary.nobs < least, 0, summary.nobs)), method
@@ -89,17 +97,16 @@ def _solve_if_full(layout: Layout, summary: Summary, method: Method, least: Any)
 
 def _tile(tiles: Tiles, cores: np.ndarray, rows: Rows) -> sliding.Tile:
     (width, members, reach, _, heads, tails), dtype = tiles, cores.dtype
-    firsts = members.starts + 1 - width, members.stops - 1
+    firsts = members.starts - width, members.stops - 1
     head, tail = (jax.tree.map(lambda operand, first=first: operand.runs(first, width), rows) for first in firsts)
     tile = sliding.Tile(cores, head, tail, reach.astype(np.int32), heads, tails)  # type: ignore[arg-type]
     if decay := members.decay:
-        rise, last = np.arange(width), firsts[1][:, None]
-        tile = tile._replace(
-            head_decay=Computed(lambda k: decay.between(firsts[0][k, None] + rise, last[k], dtype), (width,), dtype),
-            tail_decay=Computed(
-                lambda k: decay.between(last[k] + np.maximum(rise - 1, 0), last[k] + rise, dtype), (width,), dtype
-            ),
-        )
+
+        def steps(chosen: Any) -> np.ndarray:
+            places = np.concatenate([first[chosen, None] + np.arange(width) for first in firsts], 1)
+            return decay.between(np.c_[places[:, :1], places[:, :-1]], places, dtype)
+
+        tile = tile._replace(decay=Computed(steps, (2 * width,), dtype))
     return jax.tree.map(lambda operand: operand.for_every(width), for_each_fit(tile, len(cores)))
 
 

@@ -26,6 +26,7 @@ class Form(NamedTuple):
     dtype: np.dtype
     place: int  # How many of those axes come before the fits in the window, as they do in the user's array.
     step: int = 1  # The fits that share each of its entries.
+    has_starts: bool = False  # Its entries lie anywhere in the window, which comes with the start of each.
 
     @property
     def fit_bytes(self) -> int:
@@ -78,19 +79,22 @@ class Operand:
     def dtype(self) -> np.dtype:
         return self.form.dtype
 
-    def borrow(self, first: int, count: int, capacity: int) -> tuple[np.ndarray, int] | None:
+    def borrow(self, first: int, count: int, capacity: int) -> tuple[Any, int] | None:
         """A window inside the array that covers `count` fits from `first`, and their offset in it, if there is one."""
-        size, length, itemsize = prod(self.form.core), self.form.window(capacity), self.form.dtype.itemsize
+        return self.window_over(first, first + count, self.form.window(capacity))
+
+    def window_over(self, first: int, stop: int, length: int) -> tuple[np.ndarray, int] | None:
+        size, itemsize = prod(self.form.core), self.form.dtype.itemsize
         if not self.lends or length > self.array.size:
             return None
         start = min(first * size, self.array.size - length)
         excess = (self.array.ctypes.data + start * itemsize) % BOUNDARY
         start -= excess // itemsize
-        if start < 0 or excess % itemsize or start + length < (first + count) * size:
+        if start < 0 or excess % itemsize or start + length < stop * size:
             return None
         return self.array.reshape(-1)[start : start + length], first * size - start
 
-    def copy(self, fits: slice, capacity: int, padded: int, slot: tuple[int, int]) -> np.ndarray:
+    def copy(self, fits: slice, capacity: int, padded: int, slot: tuple[int, int]) -> Any:
         """A window that holds `fits` from its start, then the last of them again up to `padded` fits."""
         form = self.form
         window = reused(slot, form.window(capacity) * form.dtype.itemsize).view(form.dtype)
@@ -149,7 +153,7 @@ class Operand:
                 target[astride] = slowly.take(np.r_[fits][astride])
             return len(place)
 
-        return _Made(read, slowly.form.core, self.dtype)
+        return _Runs(read, self, firsts, length)
 
     def rows_as_fits(self) -> "Operand":
         return self._reshaped(lambda array: array, self.array.ndim - len(self.form.core) + 1)
@@ -216,6 +220,27 @@ class Computed(_Made):
             return len(values)
 
         super().__init__(read, core, dtype)
+
+
+class _Runs(_Made):
+    """Runs of `rows`, which are read where they lie if those of a chunk are near enough to each other."""
+
+    def __init__(self, read: Callable[[Any, np.ndarray], int], rows: Operand, firsts: np.ndarray, length: int) -> None:
+        self.read, self.rows, self.firsts, self.lends = read, rows, firsts, rows.lends
+        self.form = Form((length, *rows.form.core), rows.dtype, 0, has_starts=True)
+
+    def borrow(self, first: int, count: int, capacity: int) -> tuple[Any, int] | None:
+        firsts, size = self.firsts[first : first + count], prod(self.rows.form.core)
+        least, stop = int(firsts.min()), int(firsts.max()) + self.form.core[0]
+        if not (lent := self.rows.window_over(least, stop, self.form.window(capacity))):
+            return None
+        starts = np.full(capacity // self.form.step, lent[1], np.int32)
+        starts[: len(firsts)] += (firsts - least) * size
+        return (lent[0], starts), 0
+
+    def copy(self, fits: slice, capacity: int, padded: int, slot: tuple[int, int]) -> Any:
+        starts = np.arange(capacity // self.form.step, dtype=np.int32) * prod(self.form.core)
+        return super().copy(fits, capacity, padded, slot), starts
 
 
 def for_each_fit(arrays: Any, fits: int, *, share: bool = True) -> Any:

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from manyfit.arithmetic.stacked import stored
 from manyfit.batching import threads
 from manyfit.batching.operands import Form
 from manyfit.batching.packing import Packing
@@ -111,7 +112,7 @@ def _program(stage: Stage, before: Packing | None, lanes: int, capacity: int, de
 def trace(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> tuple[Any, Any]:
     block, spec = stage.block, jax.ShapeDtypeStruct
 
-    def read(leaf: Any, array: Array, offset: Array, first: Array) -> Array:
+    def read(leaf: Any, array: Any, offset: Array, first: Array) -> Array:
         if not isinstance(leaf, Form):
             return array
         if leaf.place:
@@ -119,7 +120,17 @@ def trace(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> tu
             return jnp.moveaxis(_slice(array[: prod(shape)].reshape(shape), first, block, leaf.place), leaf.place, 0)
         size, count = prod(leaf.core), block // leaf.step
         start = first if leaf.step == 1 else lax.div(first, np.int32(leaf.step))
+        if leaf.has_starts:
+            window, starts = array
+            entries = jax.vmap(lambda at: _slice(window, at, size, 0))(_slice(starts, start, count, 0))
+            return stored(entries).reshape(count, *leaf.core)
         return _slice(array, offset + start * size, count * size, 0).reshape(count, *leaf.core)
+
+    def spec_of(leaf: Any) -> Any:
+        if not isinstance(leaf, Form):
+            return spec(*leaf)
+        window = spec((leaf.window(capacity),), leaf.dtype)
+        return (window, spec((capacity // leaf.step,), np.int32)) if leaf.has_starts else window
 
     @jax.jit
     def one_block(first: Array, counts: Array, inputs: list[Array], previous: Any) -> Any:
@@ -145,9 +156,7 @@ def trace(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> tu
             room = lax.fori_loop(counts[-2], np.int32(1), lambda _, tables: list(map(jnp.zeros_like, tables)), room)
         return store(counts[0] * 0, room) if block == capacity else lax.fori_loop(np.int32(0), counts[0], store, room)
 
-    inputs = [
-        spec((leaf.window(capacity),), leaf.dtype) if isinstance(leaf, Form) else spec(*leaf) for leaf in stage.leaves
-    ]
+    inputs = list(map(spec_of, stage.leaves))
     counts = spec((3 + len(stage.leaves),), np.int32)
     previous = before and [spec(*shape) for shape in before.shapes(capacity)]
     results = one_block.eval_shape(spec((), np.int32), counts, inputs, previous)

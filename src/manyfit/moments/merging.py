@@ -26,15 +26,12 @@ class Sums(NamedTuple):
     squared_sizes: Any
     counts: Any  # Of rows in use, of invalid rows, then any sum of the logarithms of the weights.
 
-    def joined(self, xp: Any = jnp) -> Any:
-        return xp.concatenate(self)
-
 
 def node_of_rows(design: Design, rows: Rows, summing: Summing) -> Array:
     summary = summarise(design, rows, summing)
     counts = [summary.nobs, summary.invalid, *[summary.log_weight] * (summary.log_weight is not None)]
     sums = Sums(summary.products, summary.sizes**2 * summary.products[0], jnp.stack(counts).astype(summary.level.dtype))
-    return jnp.concatenate([summary.origin, summary.level[None], sums.joined()]).T
+    return jnp.concatenate([summary.origin, summary.level[None], *sums]).T
 
 
 def merge(design: Design, nodes: Array, decay: Array | None) -> Array:
@@ -54,7 +51,7 @@ def merge(design: Design, nodes: Array, decay: Array | None) -> Array:
     change = stored(_shift(layout, jnp.where(weights > 0, origins, means[:, None]), means[:, None]))
     for _ in range(2):
         gram = stored((gram + inner(change[:, :, None], gram[layout.expansion.rows][:, None])).swapaxes(0, 1))
-    return jnp.concatenate([means, sums._replace(products=triangle_of(gram)).joined().sum(1)]).T
+    return jnp.concatenate([means, jnp.concatenate(sums._replace(products=triangle_of(gram))).sum(1)]).T
 
 
 def _shift(layout: Layout, old: Array, new: Array) -> Array:
@@ -69,15 +66,10 @@ def _shift(layout: Layout, old: Array, new: Array) -> Array:
 def split(design: Design, nodes: Any) -> tuple[Any, Sums]:
     """Nodes that have their floats along the first axis."""
     origins = len(design.layout.atoms) + 1
-    return nodes[:origins], apart(design, nodes[origins:])
-
-
-def apart(design: Design, sums: Any) -> Sums:
-    """The reverse of `Sums.joined`."""
     width = len(design.layout.summed) + 2
-    sizes = width * (width + 1) // 2
+    sizes = origins + width * (width + 1) // 2
     counts = sizes + sum(step.width for step in design.steps)
-    return Sums(sums[:sizes], sums[sizes:counts], sums[counts:])
+    return nodes[:origins], Sums(nodes[origins:sizes], nodes[sizes:counts], nodes[counts:])
 
 
 def summary_of(design: Design, origins: Array, sums: Sums) -> Summary:
