@@ -8,6 +8,8 @@ import pytest
 
 import manyfit as mf
 from manyfit import Status
+from manyfit.batching import cutting
+from manyfit.batching.operands import Operand
 from tests import trials
 from tests.checks import assert_close, assert_keeps_promise, each_by_numpy, flagged, gappy_curves, powers, with_ones
 from tests.trials import Family
@@ -93,6 +95,16 @@ def test_keys_of_any_kind(first, second, missing, convert):
     assert_close(fit.sel(second).coef, [1, 2])
     assert_close(fit.predict(x, by=keys), [1, 1.5, np.nan, 4, 9, 6.5])
     assert_close(fit[1:].predict(x, by=keys), [1, np.nan, np.nan, np.nan, 9, np.nan])
+
+
+@pytest.mark.parametrize(("capacity", "block"), [(64, 64), (64, 8)])
+def test_chunks_cover_each_span_once(rng, capacity, block):
+    lent = [Operand(np.zeros(1), (1,), 0)]
+    for rows in range(400):
+        start, stop = np.sort(rng.choice([0, rows, *rng.integers(0, rows + 1, 2)], 2))
+        chunks = cutting.tally_chunks(slice(start, stop), capacity, block, lent, rows)
+        assert np.r_[tuple(chunks)].tolist() == list(range(start, stop))
+        assert max(chunk.stop - chunk.start for chunk in chunks) <= capacity
 
 
 def test_no_rows_or_no_keys():

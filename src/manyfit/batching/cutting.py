@@ -53,6 +53,15 @@ def tally_sizes(task: Task, on_accelerator: bool) -> tuple[int, int]:
     ), capacity
 
 
+def tally_chunks(span: slice, capacity: int, block: int, operands: Sequence[Operand], rows: int) -> list[slice]:
+    """Those of one span of the rows, and at least one. As in `cpu_chunks`, the ends of borrowed rows stand alone."""
+    lone = block * (rows >= capacity + 3 * block and any(operand.lends for operand in operands))
+    first = max(span.start, min(lone, span.stop))
+    last = span.stop if span.stop < rows or not lone else first + max((rows - first) // block - 1, 0) * block
+    edges = sorted({span.start, *range(first, last, capacity), *range(last, span.stop, capacity), span.stop})
+    return [slice(*pair) for pair in pairwise(edges)] or [span]
+
+
 def even_chunks(fits: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, fits)) for start in range(0, fits, size)]
 

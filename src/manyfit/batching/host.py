@@ -104,7 +104,7 @@ class Host:
             packs: Any = None
             with self.precision(), _allowing_nan():
                 for turn, (program, stage, leaves) in enumerate(zip(pipeline, stages, inputs, strict=True)):
-                    packs = program(*_windows(turn, stage, leaves, chunk, capacity, filled), packs)
+                    packs = program(*_windows(turn, stage, leaves, chunk, capacity, filled)[:2], packs)
                 collection.store(chunk, packs)
             advance(chunk.stop - chunk.start)
 
@@ -127,15 +127,15 @@ class Host:
         def work(k: int) -> None:
             leaves, span = list(map(_borrowable, jax.tree.leaves(tasks[k].arguments))), spans[k]
             (program,) = pipelines[k % len(pipelines)]
+            operands = [leaf for leaf in leaves if isinstance(leaf, Operand)]
             with self.precision(), _allowing_nan(), np.errstate(all="ignore"):
-                for start in range(span.start, max(span.stop, span.start + 1), capacity):
-                    counts, windows = _windows(
-                        0, stage, leaves, slice(start, min(start + capacity, span.stop)), capacity, 1
-                    )
-                    counts[-2] = start > span.start
-                    # The next chunk may be copied to the same memory, so this one must be done first.
-                    table = program(counts, windows, None)[0].block_until_ready()
-                    advance(int(counts[-1]))
+                for chunk in cutting.tally_chunks(span, capacity, block, operands, spans[-1].stop):
+                    counts, windows, is_copied = _windows(0, stage, leaves, chunk, capacity, 1)
+                    counts[-2] = chunk.start > span.start
+                    (table,) = program(counts, windows, None)
+                    if is_copied:  # The next chunk may be copied to the same memory.
+                        table.block_until_ready()
+                    advance(chunk.stop - chunk.start)
                 kept[k] = keep(k, np.asarray(table))
                 program.release()
 
@@ -180,9 +180,12 @@ def _allowing_nan() -> AbstractContextManager[Any]:
 
 def _windows(
     turn: int, stage: programs.Stage, leaves: list[Any], chunk: slice, capacity: int, filled: int
-) -> tuple[np.ndarray, list[Any]]:
-    """A program's `counts` and inputs for one chunk, whose last fit is repeated up to a multiple of `filled`."""
-    counts, windows = np.zeros(3 + len(leaves), np.int32), list(leaves)
+) -> tuple[np.ndarray, list[Any], bool]:
+    """A program's `counts` and inputs for one chunk, and whether any was copied.
+
+    The last fit is repeated up to a multiple of `filled`.
+    """
+    counts, windows, is_copied = np.zeros(3 + len(leaves), np.int32), list(leaves), False
     counts[-1] = chunk.stop - chunk.start
     padded = -(-(chunk.stop - chunk.start) // filled) * filled
     counts[0] = blocks = -(-padded // stage.block)
@@ -192,7 +195,8 @@ def _windows(
             lent = leaf.borrow(chunk.start // step, blocks * stage.block // step, capacity)
             part = slice(chunk.start // step, chunk.stop // step)
             windows[k], counts[1 + k] = lent or (leaf.copy(part, capacity, padded // step, (turn, k)), 0)
-    return counts, windows
+            is_copied |= not lent
+    return counts, windows, is_copied
 
 
 def _borrowable(leaf: Any) -> Any:
