@@ -40,18 +40,19 @@ class Cells:
         cell, kind = self._column(name)
         if kind != "VARCHAR":
             return self._fetch(f"{cell}::double" if kind.startswith(("DECIMAL", "BOOLEAN", "HUGEINT")) else cell)
-        missing = MISSING + [text.lower() for text in self.na]
-        text = f"text_{cell}"
-        self._run(f"alter table cells add column {text} varchar")
-        self._run(
-            f"update cells set {text} = replace({cell}, '−', '-') where not list_contains(?, lower({cell}))", missing
-        )
+        self._run("set variable missing = ?::varchar[]", MISSING + [text.lower() for text in self.na])
+        is_given = f"not list_contains(getvariable('missing'), lower(coalesce({cell}, '')))"
+        signed = f"replace({cell}, '−', '-')"
+        values = self._fetch(f"if({is_given}, {_as_number(signed, self.decimal)}, 'nan'::double)")
+        if not np.ma.is_masked(values) and not (abs(values) >= 2**53).any():
+            return values
 
-        number = _as_number(text, self.decimal)
+        text, number = f"text_{cell}", _as_number(f"text_{cell}", self.decimal)
+        self._run(f"alter table cells add column {text} varchar")
+        self._run(f"update cells set {text} = {signed} where {is_given}")
         if not (bad := self._first(f"{text} is not null and {number} is null", cell)):
-            is_long = self._first(f"abs({number}) >= 2 ** 53", cell)
-            is_whole = is_long and not self._first(f"{text} != coalesce(try_cast({text} as bigint)::varchar, '')", cell)
-            return self._fetch(f"{text}::bigint" if is_whole else f"coalesce({number}, 'nan'::double)")
+            is_whole = not self._first(f"{text} != coalesce(try_cast({text} as bigint)::varchar, '')", cell)
+            return self._fetch(f"{text}::bigint") if is_whole else values
         if not self._first(f"{number} is not null", cell) and (dates := self._dates(name, cell, text)) is not None:
             return dates
         cure = f"pass --na {bad[1][:30]!r} if it is a missing value, or write categorical({name}) for labels"

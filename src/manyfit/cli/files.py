@@ -86,7 +86,8 @@ def open_sheet(path: Path, wanted: Callable[[Sequence[str]], list[str]], encodin
 
 def _trimmed(cell: str) -> str:
     """SQL. Trimming is slow, so it is kept for the cells that need it."""
-    return f"if(regexp_matches({cell}, '[' || $spaces || ']'), replace(trim({cell}, $spaces), chr(160), ' '), {cell})"
+    has_space = " or ".join(f"contains({cell}, chr({ord(space)}))" for space in SPACES if space.isascii())
+    return f"if({has_space} or strlen({cell}) > length({cell}), replace(trim({cell}, $spaces), chr(160), ' '), {cell})"
 
 
 def _header(lines: Any, names: Sequence[str]) -> tuple[str, list[str]]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from manyfit.cli import loading, writing
 from manyfit.frontends.table import fit_table_quietly
-from manyfit.results import frames, printing
+from manyfit.results import frames, printing, probability
 from manyfit.status import tally
 
 EDGE_ROWS = 10
@@ -36,6 +36,7 @@ def run(options: argparse.Namespace) -> None:
         writing.replacing(options.out, "--out", writing.TABLES, options.file) as out,
     ):
         with Console(stderr=True).status("Reading"):
+            probability.prepare()  # Reading leaves a core free.
             table, account = loading.load(options)
         fit = fit_table_quietly(table, options.formula, options.by, options.weights, progress=sys.stderr.isatty())
         if out:

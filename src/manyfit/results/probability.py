@@ -33,6 +33,13 @@ def critical_t(level: Any, dof: Any, dtype: np.dtype) -> Any:
     return _elementwise(distributions.t_quantile, dtype, math.log1p(-level), normal, distinct)[place]
 
 
+def prepare() -> None:
+    """Start compiling both of those for NumPy arrays, by asking for no values."""
+    none = np.zeros(0, choose([]).dtype)
+    critical_t(0.5, none, none.dtype)
+    tail(none, 1, none)
+
+
 def fdr(pvalues: Any, axis: int | tuple[int, ...] | None = None) -> Any:
     """P-values adjusted for the false discovery rate, by Benjamini and Hochberg's rule. NaN is passed over.
 
