@@ -85,6 +85,15 @@ def test_series_long_enough_to_be_read_in_place(rng, window):
     np.testing.assert_allclose(fit.coef[..., 1], (dx * dy).sum(-1) / (dx * dx).sum(-1), 1e-10, 1e-12)
 
 
+def test_long_series_in_any_order_with_a_penalty_for_each_row(rng):
+    (x, y), ridge, order = rng.normal(size=(2, 2, 40_000)), rng.uniform(1, 2, (2, 40_000)), rng.permutation(40_000)
+    dx, dy = (v - v.mean(-1, keepdims=True) for v in np.lib.stride_tricks.sliding_window_view([x, y], 50, -1))
+    for rows in (np.arange(40_000), order):
+        fit = mf.rolling(x[:, rows], y[:, rows], window=50, times=rows, ridge=ridge[:, rows])
+        slopes = fit.coef[:, np.argsort(rows)[49:], 1]
+        np.testing.assert_allclose(slopes, (dx * dy).sum(-1) / ((dx * dx).sum(-1) + ridge[:, 49:]), 1e-10, 1e-12)
+
+
 @pytest.mark.core
 def test_a_spike_haunts_no_later_window():
     y = np.array([1, 2, 1e17, 4, 6, 5, 9, 8, 12, 11])
@@ -117,7 +126,7 @@ def test_each_row_is_predicted_from_its_own_window(rng):
 def test_only_windows_after_the_start_warn():
     with pytest.warns(mf.FitWarning, match="4 of 10 fits are not OK: 4 EMPTY"):
         mf.rolling(np.arange(10.0), [1, 3, 2, 5, np.nan, 4, 7, 6, 9, 8], window=4)
-    assert mf.rolling([], [], window=4).shape == (0,)
+    assert mf.rolling([], [], window=4).shape == mf.rolling([], [], window=4, ridge=2).shape == (0,)
 
 
 @pytest.mark.parametrize(
@@ -147,3 +156,9 @@ def test_keys_that_fill_a_narrow_type_and_no_keys_at_all():
     x, keys = np.arange(384.0), (np.arange(384) % 128).astype(np.int8)
     assert_close(mf.rolling(x, x * x, window=2, by=keys).coef[128:, 1], 2 * x[128:] - 128)
     assert mf.rolling([], [], window=4, by=np.arange(0)).shape == (0,)
+
+
+def test_rows_with_no_time_have_no_window():
+    with flagged():
+        fit = mf.rolling(np.arange(4.0), [1, 3, 2, 5], window=2, times=np.full(4, np.nan), cov="hc0")
+    assert (fit.status == Status.EMPTY).all() and np.isnan(fit.stderr).all()

@@ -15,7 +15,7 @@ from manyfit.batching import cutting, programs, progress, threads
 from manyfit.batching.buffers import BOUNDARY, aligned_zeros
 from manyfit.batching.conversion import Values
 from manyfit.batching.operands import Operand, is_shared
-from manyfit.batching.packing import Collection
+from manyfit.batching.packing import Collection, PlacedCollection, Placement
 from manyfit.batching.storage import storage_for
 from manyfit.batching.task import Task
 
@@ -79,7 +79,7 @@ class Host:
 
         return jax.tree.map(shaped, results)
 
-    def run(self, tasks: Sequence[Task], fits: int) -> Any:
+    def run(self, tasks: Sequence[Task], fits: int, placement: Placement | None = None) -> Any:
         """The last task's results for that many fits, with the fits first."""
         flat = [jax.tree.flatten(task.arguments) for task in tasks]
         operands = [leaf for leaf in flat[0][0] if isinstance(leaf, Operand)]
@@ -97,7 +97,8 @@ class Host:
         inputs = [leaves if len(chunks) < 3 else list(map(_borrowable, leaves)) for leaves, _ in flat]
         # Spare room in a block holds whatever was there before, unless that could keep a loop running.
         filled = blocks[-1] if any(task.slowness > 1 for task in tasks) else 1
-        collection, advance = Collection(pipelines[0][-1].packing, fits), progress.expect(tasks[0].kernel, fits)
+        packing, advance = pipelines[0][-1].packing, progress.expect(tasks[0].kernel, fits)
+        collection = Collection(packing, fits) if placement is None else PlacedCollection(packing, placement)
 
         def work(k: int) -> None:
             chunk, pipeline = chunks[k], pipelines[k % len(pipelines)]

@@ -1,5 +1,6 @@
 """Solving moving windows: tiles of them about one origin each, then reviews of those in doubt."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,10 +10,12 @@ import numpy as np
 from manyfit.arithmetic.stacked import stored
 from manyfit.bases.design import Design
 from manyfit.bases.layout import Layout
-from manyfit.batching import cutting, on_host, ragged, reviews, threads
+from manyfit.batching import cutting, on_host, ragged, reviews
 from manyfit.batching.host import Host
+from manyfit.batching.members import Members
 from manyfit.batching.operands import Computed, Operand, for_each_fit
 from manyfit.batching.ranges import Ranges
+from manyfit.batching.slots import InRows, InSlots
 from manyfit.batching.task import Task
 from manyfit.batching.windows import Tiles, Windows
 from manyfit.moments import merging, sliding
@@ -31,50 +34,47 @@ def solve(
 ) -> Solution:
     """`rows` has each row as a fit. The result has the `shape` of the rows; windows of under `least` are empty."""
     if (order := windows.order) is not None:
-        rows, method = jax.tree.map(lambda leaf: _in_order(leaf, order), (rows, method))
+        rows = jax.tree.map(lambda operand: for_each_fit(operand.take(order), len(order)), rows)
     solving = _solving(host, design.layout, method, least)
     (widest,), _ = cutting.cpu_sizes([solving._replace(lanes=WIDEST_TILE)])
     tiles = windows.tiles(min(widest, cutting.power_of_two(int(2 * (windows.typical_size() + 1) / 3))))
     ranges = Ranges(host, design, rows, on_host.summing_for(host, design, rows), windows.decay)
     cores = ranges.nodes(tiles.cores)
+    results = InSlots(tiles, shape) if tiles.slots is None else InRows(tiles, order, shape)
 
-    def place_of(slots: np.ndarray) -> np.ndarray:
-        """That of a slot's window, or -1 if it has none."""
-        if tiles.slots is None:
-            series, row = np.divmod(slots, tiles.slots_for(shape[-1]))
-            return np.where(row < shape[-1], series * shape[-1] + row, -1)
-        places = np.searchsorted(tiles.slots, slots)
-        return np.where(np.append(tiles.slots, -1)[places] == slots, places, -1)
-
-    slots = len(cores) * tiles.width
-    method = jax.tree.map(
-        lambda leaf: leaf.gathered(lambda fits: place_of(np.r_[fits])) if isinstance(leaf, Operand) else leaf, method
-    )
-    solving = _solving(host, design.layout, method, least)
+    solving = _solving(host, design.layout, _for_rows(method, results.row_of_slot), least)
     of_tiles = solving._replace(
         kernel=_solve_tiles,
         arguments=(design, _tile(tiles, cores, rows), *solving.arguments[1:]),
         lanes=max(solving.lanes or 1, tiles.width),
         has_long_chunks=True,
     )
-    solution = host.run([of_tiles], slots)
+    solution = results.blanked(host.run([of_tiles], len(cores) * tiles.width, results.placement))
+    method, fits = _for_rows(method, results.row_of), len(solution.estimate.status)
 
-    # Slots with no window are left out of every review. A core with no usable row gave no origin.
-    status, spare = solution.estimate.status, _spare_slots(tiles, shape)
-    status[spare], solution.estimate.doubt[spare], solution.estimate.residual_norm[spare] = Status.EMPTY, 0, np.nan
+    def members_of(chosen: np.ndarray) -> Members:
+        return windows.members(results.place_of(chosen))
+
+    # A core with no usable row gave no origin.
     (hollow,) = np.nonzero(merging.split(design, cores.T)[1].counts[0] == 0)
-    adrift = (hollow[:, None] * tiles.width + np.arange(tiles.width)).ravel()
-    if len(adrift := adrift[status[adrift] < Status.EMPTY]):
-        nodes = for_each_fit(ranges.nodes(windows.members(place_of(adrift))), len(adrift))
-        again = _solving(host, design.layout, reviews.selected(method, adrift, slots), least)
+    adrift = results.of_tiles(hollow)
+    if len(adrift := adrift[solution.estimate.status[adrift] < Status.EMPTY]):
+        nodes = for_each_fit(ranges.nodes(members_of(adrift)), len(adrift))
+        again = _solving(host, design.layout, reviews.selected(method, adrift, fits), least)
         alone = Task(merging.summarise_nodes, (design, nodes), solving.fit_bytes, True, lanes=solving.lanes)
-        solution = reviews.patched(solution, adrift, host.run([alone, again], len(adrift)), slots)
-    doubts = ragged.Doubts(host, design, rows, lambda chosen: windows.members(np.maximum(place_of(chosen), 0)), method)
-    return _in_rows(doubts.settle(solution), tiles, windows, shape)
+        solution = reviews.patched(solution, adrift, host.run([alone, again], len(adrift)), fits)
+    return results.shaped(ragged.Doubts(host, design, rows, members_of, method).settle(solution))
 
 
-def _in_order(leaf: Any, order: np.ndarray) -> Any:
-    return for_each_fit(leaf.take(order), len(order)) if isinstance(leaf, Operand) else leaf
+def _for_rows(method: Method, row_of: Callable[[np.ndarray], np.ndarray]) -> Method:
+    """Each fit takes any penalty from the row that `row_of` gives for it."""
+
+    def gathered(leaf: Any) -> Any:
+        if not isinstance(leaf, Operand):
+            return leaf
+        return leaf.gathered(lambda fits: row_of(np.r_[fits])) if leaf.array.size else np.zeros(1, leaf.dtype)
+
+    return jax.tree.map(gathered, method)
 
 
 def _solving(host: Host, layout: Layout, method: Method, least: int) -> Task:
@@ -108,39 +108,3 @@ def _tile(tiles: Tiles, cores: np.ndarray, rows: Rows) -> sliding.Tile:
 
         tile = tile._replace(decay=Computed(steps, (2 * width,), dtype))
     return jax.tree.map(lambda operand: operand.for_every(width), for_each_fit(tile, len(cores)))
-
-
-def _spare_slots(tiles: Tiles, shape: tuple[int, ...]) -> np.ndarray:
-    slots = len(tiles.reach) * tiles.width
-    if tiles.slots is None:
-        length = tiles.slots_for(shape[-1])
-        return (np.arange(0, slots, length)[:, None] + np.arange(shape[-1], length)).ravel()
-    is_spare = np.ones(slots, bool)
-    is_spare[tiles.slots] = False
-    return np.flatnonzero(is_spare)
-
-
-def _in_rows(solution: Solution, tiles: Tiles, windows: Windows, shape: tuple[int, ...]) -> Solution:
-    if tiles.slots is None:
-        length = tiles.slots_for(shape[-1])
-        rows = (slice(None),) * (len(shape) - 1) + (slice(shape[-1]),)
-        return jax.tree.map(lambda array: array.reshape(*shape[:-1], length, *array.shape[1:])[rows], solution)
-    slots = np.full(int(np.prod(shape)), -1)
-    slots[slice(len(tiles.slots)) if windows.order is None else windows.order[: len(tiles.slots)]] = tiles.slots
-    (missing,) = np.nonzero(slots < 0)
-
-    arrays, structure = jax.tree.flatten(solution)
-
-    def pick(k: int) -> None:
-        array = arrays[k]
-        arrays[k] = (
-            array.T.take(slots, -1, mode="clip").T
-            if len(array)
-            else np.empty_like(array, shape=(len(slots), *array.shape[1:]))
-        )
-        arrays[k][missing] = np.nan if array.dtype.kind == "f" else 0
-
-    threads.for_each(range(len(arrays)), pick, threads.cores())
-    solution = jax.tree.unflatten(structure, arrays)
-    solution.estimate.status[missing] = Status.EMPTY
-    return jax.tree.map(lambda array: array.reshape(*shape, *array.shape[1:]), solution)

@@ -119,3 +119,29 @@ class Collection:
             else tables[pack][:, start].astype(dtype, copy=False)
             for pack, start, core, dtype in self.packing.slots
         )
+
+
+class Placement(NamedTuple):
+    """Which of a run's fits are kept, and where. The results of any place that gets none are left unset."""
+
+    kept: np.ndarray  # In rising order.
+    places: np.ndarray | None  # By default they follow each other.
+    room: int
+
+
+class PlacedCollection(Collection):
+    def __init__(self, packing: Packing, placement: Placement) -> None:
+        super().__init__(packing, placement.room)
+        self.placement = placement
+
+    def store(self, chunk: slice, packs: list[Array]) -> None:
+        (kept, places, _), lanes = self.placement, self.packing.lanes or 1
+        part = slice(*np.searchsorted(kept, [chunk.start, chunk.stop]))
+        fits = kept[part] - chunk.start
+        for table, pack in zip(self.tables, packs, strict=True):
+            values, firsts = np.asarray(pack).ravel(), fits + fits // lanes * lanes * (len(table) - 1)
+            for k, row in enumerate(table):
+                if places is None:  # A mode that checks the indexes would copy twice.
+                    values[k * lanes :].take(firsts, out=row.reshape(-1)[part], mode="clip")
+                else:
+                    row.reshape(-1)[places[part]] = values[k * lanes :].take(firsts)

@@ -42,7 +42,7 @@ class Windows:
     edges: np.ndarray  # Where each series starts, and where the last ends.
     order: np.ndarray | None  # The row at each place, unless it is that place.
     length: int  # Of a full window, where windows are counted in rows; ...
-    ranges: tuple[np.ndarray, np.ndarray] | None  # ... else the start and the stop of each.
+    ranges: Members | None  # ... else the rows of each, for the first series of the batch: all have the same times.
     decay: Decay | None
 
     @staticmethod
@@ -57,27 +57,28 @@ class Windows:
         order = np.arange(rows) if order is None and used < rows else order
         ticks = None if clock is None else (clock.data if order is None else clock.data[order])
 
-        def for_all_series(places: np.ndarray, step: int) -> np.ndarray:
-            return (places + step * np.arange(series)[:, None]).ravel()
-
         ranges = None
         if ticks is not None:
-            span = None if window is None else _span(window, "window", tick)
-            starts, stops = _by_time(ticks[:used], edges, span)
-            ranges = for_all_series(starts, used), for_all_series(stops, used)
-        length = rows if window is None or ranges else min(whole_number(window, "window", 1, 2**62), rows)
+            ranges = Members(*_by_time(ticks[:used], edges, None if window is None else _span(window, "window", tick)))
+        length = rows if window is None or ticks is not None else min(whole_number(window, "window", 1, 2**62), rows)
         half = None if halflife is None else float(_span(halflife, "halflife", tick))
         return Windows(
-            np.append(for_all_series(edges[:-1], used), series * used),
-            None if order is None else np.concatenate([for_all_series(part, rows) for part in np.split(order, [used])]),
+            np.append(_repeated(edges[:-1], series, used), series * used),
+            None
+            if order is None
+            else np.concatenate([_repeated(part, series, rows) for part in np.split(order, [used])]),
             max(length, 1),
             ranges,
             None if half is None else Decay(None if ticks is None else np.tile(ticks[:used], series), half),
         )
 
     def members(self, places: np.ndarray) -> Members:
-        if self.ranges:
-            return Members(self.ranges[0][places], self.ranges[1][places], decay=self.decay)
+        if not self.edges[-1]:  # No row has a window.
+            return Members(0 * places, 0 * places, decay=self.decay)
+        if self.ranges is not None:
+            within = places % len(self.ranges)
+            own = self.ranges[within]
+            return Members(own.starts + (places - within), own.stops + (places - within), decay=self.decay)
         first = self.edges[np.searchsorted(self.edges, places, "right") - 1]
         return Members(np.maximum(places + 1 - self.length, first), places + 1, decay=self.decay)
 
@@ -95,7 +96,7 @@ class Windows:
     def typical_size(self) -> float:
         """The rows that count in a window."""
         places = np.linspace(0, self.edges[-1] - 1, 101).astype(int) if self.edges[-1] else np.arange(0)
-        if not (len(places) and (self.ranges or self.decay)):
+        if not (len(places) and (self.ranges is not None or self.decay)):
             return min(self.length, np.diff(self.edges).max(initial=1))
         members = self.members(places)
         recent = np.maximum(members.stops[:, None] - np.arange(1, 65), members.starts[:, None])
@@ -103,7 +104,7 @@ class Windows:
         return float(np.median(np.minimum((weights > 1 / 8).sum(1), members.sizes)))
 
     def tiles(self, width: int) -> Tiles:
-        return self._runs(width) if self.ranges else self._even_tiles(width)
+        return self._even_tiles(width) if self.ranges is None else self._runs(self.ranges, width)
 
     def _even_tiles(self, width: int) -> Tiles:
         sizes = np.diff(self.edges)
@@ -116,21 +117,34 @@ class Windows:
             slots = np.arange(self.edges[-1]) + np.repeat(np.arange(len(first)) * width - first, pieces.sizes)
         return Tiles(width, cores, starts - np.maximum(first + 1 - self.length, edge), slots)
 
-    def _runs(self, width: int) -> Tiles:
+    def _runs(self, ranges: Members, width: int) -> Tiles:
         """Neighbouring windows whose stops lie in one stretch of `width` rows, and whose starts do in another."""
-        assert self.ranges
-        (starts, stops), place = self.ranges, np.arange(self.edges[-1])
+        starts, stops, place = ranges.starts, ranges.stops, np.arange(len(ranges))
         is_first = np.diff((stops - 1) // width, prepend=-1) != 0
         is_first[self.edges[:-1][self.edges[:-1] < len(place)]] = True
         is_first |= np.diff((starts - np.maximum.accumulate(starts * is_first)) // width, prepend=0) != 0
         # Windows inside one stretch need not share a row, and ties in time can make a run too long.
         is_first |= (starts // width == (stops - 1) // width) & (np.diff(starts, prepend=-1) != 0)
-        within = (place - np.maximum.accumulate(place * is_first)) % width
+        within = (place - np.maximum.accumulate(place * is_first)) & width - 1  # It is a power of two.
         (first,), tile = np.nonzero(within == 0), np.cumsum(within == 0) - 1
-        cores = Members(starts[np.append(first[1:], len(place))[: len(first)] - 1], stops[first], decay=self.decay)
+        cores = starts[np.append(first[1:], len(place))[: len(first)] - 1], stops[first]
         slots, (heads, tails) = tile * width + within, np.zeros((2, len(first), width), np.int32)
-        heads.ravel()[slots], tails.ravel()[slots] = cores.starts[tile] - starts, stops - cores.stops[tile]
-        return Tiles(width, cores, cores.starts - starts[first], slots, heads, tails)
+        heads.ravel()[slots], tails.ravel()[slots] = cores[0][tile] - starts, stops - cores[1][tile]
+
+        series = int(self.edges[-1]) // max(len(place), 1)
+        return Tiles(
+            width,
+            Members(_repeated(cores[0], series, len(place)), _repeated(cores[1], series, len(place)), decay=self.decay),
+            np.tile(cores[0] - starts[first], series),
+            _repeated(slots, series, heads.size),
+            np.tile(heads, (series, 1)),
+            np.tile(tails, (series, 1)),
+        )
+
+
+def _repeated(places: np.ndarray, count: int, step: int) -> np.ndarray:
+    """That many times, each a `step` further on."""
+    return (places + step * np.arange(count)[:, None]).ravel()
 
 
 def _clock(times: Values, rows: int) -> tuple[np.ma.MaskedArray, Fraction | None]:

@@ -1,0 +1,92 @@
+"""Where the results of moving windows lie. Tiles have more slots than there are windows.
+
+A row is counted as the user gave it, and a place in the order of `Windows`. A result that has no
+window is EMPTY, and any row or place will do for it.
+"""
+
+from functools import cached_property
+from math import prod
+
+import jax
+import numpy as np
+
+from manyfit.batching.packing import Placement
+from manyfit.batching.windows import Tiles
+from manyfit.solvers.solution import Solution
+from manyfit.status import Status
+
+
+class InSlots:
+    """Where all series have as many slots, the results stay in those, and a view leaves out the spare ones."""
+
+    placement = None
+
+    def __init__(self, tiles: Tiles, shape: tuple[int, ...]) -> None:
+        self.width, self.shape, self.length = tiles.width, shape, tiles.slots_for(shape[-1])
+
+    def row_of(self, results: np.ndarray) -> np.ndarray:
+        series, row = np.divmod(results, self.length)
+        return series * self.shape[-1] + np.minimum(row, self.shape[-1] - 1)
+
+    row_of_slot = place_of = row_of
+
+    def of_tiles(self, tiles: np.ndarray) -> np.ndarray:
+        return _slots_of(tiles, self.width)
+
+    def blanked(self, solution: Solution) -> Solution:
+        starts = np.arange(0, len(solution.estimate.status), self.length)
+        return _blanked(solution, (starts[:, None] + np.arange(self.shape[-1], self.length)).ravel())
+
+    def shaped(self, solution: Solution) -> Solution:
+        *series, rows = self.shape
+        kept = (*[slice(None)] * len(series), slice(rows))
+        return jax.tree.map(lambda array: array.reshape(*series, self.length, *array.shape[1:])[kept], solution)
+
+
+class InRows:
+    """Each result is written straight to its row."""
+
+    def __init__(self, tiles: Tiles, order: np.ndarray | None, shape: tuple[int, ...]) -> None:
+        assert tiles.slots is not None
+        self.width, self.slots, self.order, self.shape = tiles.width, tiles.slots, order, shape
+        self.placement = Placement(tiles.slots, order, prod(shape))
+
+    def row_of(self, results: np.ndarray) -> np.ndarray:
+        return results
+
+    def row_of_slot(self, slots: np.ndarray) -> np.ndarray:
+        return self._rows(np.searchsorted(self.slots[:-1], slots))
+
+    def place_of(self, results: np.ndarray) -> np.ndarray:
+        return results if self.order is None else self._places[results]
+
+    def of_tiles(self, tiles: np.ndarray) -> np.ndarray:
+        slots = _slots_of(tiles, self.width)
+        places = np.searchsorted(self.slots, slots)
+        return np.sort(self._rows(places[np.searchsorted(self.slots, slots, "right") > places]))
+
+    def blanked(self, solution: Solution) -> Solution:
+        return _blanked(solution, self._rows(np.arange(len(self.slots), self.placement.room)))
+
+    def shaped(self, solution: Solution) -> Solution:
+        return jax.tree.map(lambda array: array.reshape(*self.shape, *array.shape[1:]), solution)
+
+    def _rows(self, places: np.ndarray) -> np.ndarray:
+        return places if self.order is None else self.order[places]
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        places = np.zeros(self.placement.room, np.int64)
+        places[self._rows(np.arange(len(self.slots)))] = np.arange(len(self.slots))
+        return places
+
+
+def _slots_of(tiles: np.ndarray, width: int) -> np.ndarray:
+    return (tiles[:, None] * width + np.arange(width)).ravel()
+
+
+def _blanked(solution: Solution, results: np.ndarray) -> Solution:
+    for array in jax.tree.leaves(solution):
+        array[results] = np.nan if array.dtype.kind == "f" else 0
+    solution.estimate.status[results] = Status.EMPTY
+    return solution
