@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from manyfit.arithmetic.readings import Reading
+from manyfit.arithmetic.stacked import stored
 from manyfit.bases.design import Design
 from manyfit.bases.evaluation import apply_transforms
 
@@ -89,6 +90,8 @@ def screen(rows: Rows, outputs: Sequence[Array] = ()) -> Screen:
     weights = None if rows.weights is None else rows.weights.rounded()
     given = [reading.rounded() for reading in (*rows.predictors, rows.y)]
     bulk = _bulk(given if weights is None else [*given, weights])
+    if any(piece.shape[-2] > 1 for piece in given):
+        bulk = stored(bulk)  # Or it would be worked out again for each column.
     used = bulk == bulk if len(given) > 1 or weights is not None else given[0] == given[0]
     sound = (bulk + _bulk(outputs) if outputs else bulk) < jnp.inf
     if weights is not None:
