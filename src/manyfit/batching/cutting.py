@@ -17,6 +17,8 @@ DEVICE_SHARE = (
     64  # Two chunks are in flight, each with temporaries of several times its size, beside what the user holds.
 )
 MOST_FITS = 2**14
+MOST_ROWS = 2**17  # Of a table, in a chunk. One that is shorter than this cannot be read in place.
+LONGEST_BLOCK = 256
 FEWEST_LANES = 64  # The compiler unrolls a shorter loop instead of vectorising it.
 
 
@@ -30,7 +32,7 @@ def cpu_sizes(tasks: Sequence[Task]) -> tuple[list[int], int]:
 
     def block(task: Task) -> int:
         if task.lanes is None:
-            return min(capacity, 256, power_of_two(BLOCK_BYTES // task.fit_bytes))
+            return min(capacity, LONGEST_BLOCK, power_of_two(BLOCK_BYTES // task.fit_bytes))
         return min(task.lanes, capacity) if capacity >= FEWEST_LANES else 1
 
     blocks = list(map(block, tasks))
@@ -45,12 +47,14 @@ def device_sizes(tasks: Sequence[Task], fits: int, device: Any) -> tuple[list[in
     return [capacity] * len(tasks), capacity
 
 
-def tally_sizes(task: Task, on_accelerator: bool) -> tuple[int, int]:
+def tally_sizes(task: Task, operands: Sequence[Operand], on_accelerator: bool) -> tuple[int, int]:
     """The rows in a block and in a chunk, for a kernel that takes each row as a fit."""
-    capacity = power_of_two((DEVICE_BYTES // 16 if on_accelerator else CHUNK_BYTES) // task.fit_bytes)
-    return capacity if on_accelerator else min(
-        capacity, max(64, power_of_two(BLOCK_BYTES // 8 // task.fit_bytes))
-    ), capacity
+    if on_accelerator:
+        capacity = power_of_two(DEVICE_BYTES // 16 // task.fit_bytes)
+        return capacity, capacity
+    block = min(LONGEST_BLOCK, power_of_two(COPY_BYTES // task.fit_bytes))
+    rows = power_of_two(COPY_BYTES // sum(operand.form.fit_bytes for operand in operands))
+    return block, max(block, min(rows, MOST_ROWS))
 
 
 def tally_chunks(span: slice, capacity: int, block: int, operands: Sequence[Operand], rows: int) -> list[slice]:

@@ -119,7 +119,8 @@ class Host:
 
         Each span has a task, and those differ only in their constants.
         """
-        block, capacity = cutting.tally_sizes(tasks[0], is_accelerator(self.device))
+        operands = [leaf for leaf in jax.tree.leaves(tasks[0].arguments) if isinstance(leaf, Operand)]
+        block, capacity = cutting.tally_sizes(tasks[0], operands, is_accelerator(self.device))
         stage = _stage(tasks[0], *jax.tree.flatten(tasks[0].arguments), block)._replace(table_rows=table_rows)
         pipelines = self._compiled((stage,), capacity, len(spans))
         kept: list[Any] = [None] * len(spans)
@@ -128,7 +129,6 @@ class Host:
         def work(k: int) -> None:
             leaves, span = list(map(_borrowable, jax.tree.leaves(tasks[k].arguments))), spans[k]
             (program,) = pipelines[k % len(pipelines)]
-            operands = [leaf for leaf in leaves if isinstance(leaf, Operand)]
             with self.precision(), _allowing_nan(), np.errstate(all="ignore"):
                 for chunk in cutting.tally_chunks(span, capacity, block, operands, spans[-1].stop):
                     counts, windows, is_copied = _windows(0, stage, leaves, chunk, capacity, 1)

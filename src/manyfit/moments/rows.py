@@ -16,6 +16,8 @@ from manyfit.arithmetic.stacked import stored
 from manyfit.bases.design import Design
 from manyfit.bases.evaluation import apply_transforms
 
+FEW_COLUMNS = 4  # Finding the rows in use again for each of these is quicker than storing them.
+
 
 class Output(NamedTuple):
     """What one transform made."""
@@ -90,8 +92,8 @@ def screen(rows: Rows, outputs: Sequence[Array] = ()) -> Screen:
     weights = None if rows.weights is None else rows.weights.rounded()
     given = [reading.rounded() for reading in (*rows.predictors, rows.y)]
     bulk = _bulk(given if weights is None else [*given, weights])
-    if any(piece.shape[-2] > 1 for piece in given):
-        bulk = stored(bulk)  # Or it would be worked out again for each column.
+    if sum(piece.shape[-2] for piece in given) > FEW_COLUMNS:
+        bulk = stored(bulk)
     used = bulk == bulk if len(given) > 1 or weights is not None else given[0] == given[0]
     sound = (bulk + _bulk(outputs) if outputs else bulk) < jnp.inf
     if weights is not None:
