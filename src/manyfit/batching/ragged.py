@@ -42,6 +42,8 @@ class Doubts:
 
     def settle(self, solution: Solution) -> Solution:
         """First by exact sums, whose programs suit every size, then by their rows."""
+        if self.method.is_done_with(solution):
+            return solution
         solution = self.settle_exactly(solution, solution.estimate.doubt > Doubt.NONE)
         return reviews.apply_all(self.host, self.design, self._rows_of, solution, self.method, SEGMENT)
 

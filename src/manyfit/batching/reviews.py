@@ -22,7 +22,7 @@ RowsOf = Callable[[np.ndarray], Iterable[tuple[np.ndarray, Rows]]]
 
 def apply_all(host: Host, design: Design, rows_of: RowsOf, solution: Solution, method: Method, rows: int) -> Solution:
     """`rows` is about how many each fit has."""
-    if method.rests_when_sure and not np.count_nonzero(solution.estimate.doubt):
+    if method.is_done_with(solution):
         return solution
     for review in method.reviews(len(solution.estimate.status), rows, design.layout):
         solution = _apply(host, design, rows_of, solution, review)

@@ -12,7 +12,7 @@ import numpy as np
 
 from manyfit.batching.packing import Placement
 from manyfit.batching.windows import Tiles
-from manyfit.solvers.solution import Solution
+from manyfit.solvers.solution import Doubt, Solution
 from manyfit.status import Status
 
 
@@ -34,8 +34,11 @@ class InSlots:
         return _slots_of(tiles, self.width)
 
     def blanked(self, solution: Solution) -> Solution:
-        starts = np.arange(0, len(solution.estimate.status), self.length)
-        return _blanked(solution, (starts[:, None] + np.arange(self.shape[-1], self.length)).ravel())
+        """Enough to keep the spare slots out of reviews."""
+        estimate = solution.estimate
+        spare = (np.arange(0, len(estimate.status), self.length)[:, None] + np.r_[self.shape[-1] : self.length]).ravel()
+        estimate.status[spare], estimate.doubt[spare], estimate.residual_norm[spare] = Status.EMPTY, Doubt.NONE, np.nan
+        return solution
 
     def shaped(self, solution: Solution) -> Solution:
         *series, rows = self.shape
@@ -66,7 +69,12 @@ class InRows:
         return np.sort(self._rows(places[np.searchsorted(self.slots, slots, "right") > places]))
 
     def blanked(self, solution: Solution) -> Solution:
-        return _blanked(solution, self._rows(np.arange(len(self.slots), self.placement.room)))
+        """With the results of rows that have no window filled in."""
+        rows = self._rows(np.arange(len(self.slots), self.placement.room))
+        for array in jax.tree.leaves(solution):
+            array[rows] = np.nan if array.dtype.kind == "f" else 0
+        solution.estimate.status[rows] = Status.EMPTY
+        return solution
 
     def shaped(self, solution: Solution) -> Solution:
         return jax.tree.map(lambda array: array.reshape(*self.shape, *array.shape[1:]), solution)
@@ -83,10 +91,3 @@ class InRows:
 
 def _slots_of(tiles: np.ndarray, width: int) -> np.ndarray:
     return (tiles[:, None] * width + np.arange(width)).ravel()
-
-
-def _blanked(solution: Solution, results: np.ndarray) -> Solution:
-    for array in jax.tree.leaves(solution):
-        array[results] = np.nan if array.dtype.kind == "f" else 0
-    solution.estimate.status[results] = Status.EMPTY
-    return solution

@@ -85,13 +85,15 @@ class Method:
         """Whether `elimination` can stand in for the careful solver."""
         return self.name == "auto" and self.lasso is None
 
-    @property
-    def rests_when_sure(self) -> bool:
-        """Whether all its reviews are of fits in doubt."""
-        return self.name != "qr" and self.loss is None and self.cov is None
+    def is_done_with(self, solution: Solution) -> bool:
+        """Whether no review applies to any of these fits, which are in NumPy arrays."""
+        return not (self._of_most() or self.name == "qr" or np.count_nonzero(solution.estimate.doubt))
 
     def reviews(self, fits: int, rows: int, layout: Layout) -> list[Review]:
-        reviews = self._of_doubts(is_small=fits <= FEW and fits * rows * layout.size**2 <= LITTLE_WORK)
+        return self._of_doubts(is_small=fits <= FEW and fits * rows * layout.size**2 <= LITTLE_WORK) + self._of_most()
+
+    def _of_most(self) -> list[Review]:
+        reviews = []
         if self.loss is not None:
             # Least squares supplies sound columns. Where it fits perfectly, so does every other loss.
             reviews.append(Review(_is_imperfect, robust.solve, more=(self.loss,), iterates=True, is_for_most=True))
