@@ -55,6 +55,13 @@ def check_nothing_is_communicated(kind):
         assert_shards_equal(array, wanted, y.sharding)
 
 
+def check_results_stay_on_the_device_of_their_data():
+    device = jax.local_devices()[-1]
+    x, y = jax.device_put([array[0, 2:5] for array in problem()], device)
+    fit = mf.fit(x, y)
+    assert fit.coef.devices() == fit.predict(x).devices() == mf.evaluate(fit, x, y).mse.devices() == {device}
+
+
 def check_a_numpy_batch_is_spread():
     x, y = (np.tile(array, (2000, 1, 1)) for array in problem())
     used, call = set(), Program.__call__
@@ -78,4 +85,5 @@ if __name__ == "__main__":
     else:
         check_nothing_is_communicated(AxisType.Auto)
         check_arrays_are_fitted_where_they_lie(AxisType.Explicit)
+        check_results_stay_on_the_device_of_their_data()
         check_a_numpy_batch_is_spread()
