@@ -70,6 +70,13 @@ def test_decay_by_rows_with_a_penalty_for_each_series():
     assert_agrees_with_separate_fits(fit, x, y, weights, np.where(LAG >= 0, 0.5 ** (LAG / 20), 0), ridge=ridge)
 
 
+def test_a_penalty_for_each_row_along_another_axis(rng):
+    x, y, ridge = rng.uniform(1, 2, (3, 60, 2))
+    dx, dy = x[-50:] - x[-50:].mean(0), y[-50:]
+    slopes = mf.rolling(x, y, window=50, axis=0, ridge=ridge).coef[-1, :, 1]
+    assert_close(slopes, (dx * dy).sum(0) / ((dx * dx).sum(0) + ridge[-1]))
+
+
 def test_decay_with_no_weights_and_a_transform(rng):
     x, y = rng.uniform(1, 3, (2, 90))
     fit = mf.rolling(x, y, mf.log(), halflife=12)

@@ -17,7 +17,7 @@ DEVICE_SHARE = (
     64  # Two chunks are in flight, each with temporaries of several times its size, beside what the user holds.
 )
 MOST_FITS = 2**14
-MOST_ROWS = 2**17  # Of a table, in a chunk. One that is shorter than this cannot be read in place.
+MOST_ROWS = 2**17  # In a chunk of a table. A table must be longer than a chunk to be read in place.
 LONGEST_BLOCK = 256
 FEWEST_LANES = 64  # The compiler unrolls a shorter loop instead of vectorising it.
 
@@ -59,9 +59,11 @@ def tally_sizes(task: Task, operands: Sequence[Operand], on_accelerator: bool) -
 
 def tally_chunks(span: slice, capacity: int, block: int, operands: Sequence[Operand], rows: int) -> list[slice]:
     """Those of one span of the rows, and at least one. As in `cpu_chunks`, the ends of borrowed rows stand alone."""
-    lone = block * (rows >= capacity + 3 * block and any(operand.lends for operand in operands))
-    first = max(span.start, min(lone, span.stop))
-    last = span.stop if span.stop < rows or not lone else first + max((rows - first) // block - 1, 0) * block
+    first, last = span.start, span.stop
+    if _lends(rows, capacity, block, operands):
+        first = min(max(first, block), last)
+        if last == rows:
+            last = first + max((rows - first) // block - 1, 0) * block
     edges = sorted({span.start, *range(first, last, capacity), *range(last, span.stop, capacity), span.stop})
     return [slice(*pair) for pair in pairwise(edges)] or [span]
 
@@ -74,7 +76,7 @@ def cpu_chunks(fits: int, capacity: int, block: int, operands: Sequence[Operand]
     """Chunks that keep every core busy. What is copied for one stays small, to be read from cache."""
     if 0 < fits <= block:
         return [slice(0, fits)]
-    lends = fits >= capacity + 3 * block and any(operand.lends for operand in operands)
+    lends = _lends(fits, capacity, block, operands)
     copied = sum(operand.form.fit_bytes for operand in operands if not (lends and operand.lends))
     most = min(capacity, max(block, power_of_two(COPY_BYTES // max(copied, 1))))
     pieces = -(-fits // most)
@@ -85,6 +87,11 @@ def cpu_chunks(fits: int, capacity: int, block: int, operands: Sequence[Operand]
     first, last = (1, blocks - 1) if lends else (0, blocks)
     edges = {0, blocks, *(first + (last - first) * k // pieces for k in range(pieces + 1))} if fits else set()
     return [slice(start * block, min(stop * block, fits)) for start, stop in pairwise(sorted(edges))]
+
+
+def _lends(fits: int, capacity: int, block: int, operands: Sequence[Operand]) -> bool:
+    """Whether any is long enough to hold a program's window, and can be read in place."""
+    return fits >= capacity + 3 * block and any(operand.lends for operand in operands)
 
 
 def power_of_two(at_most: int) -> int:

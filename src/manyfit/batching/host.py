@@ -105,7 +105,8 @@ class Host:
             packs: Any = None
             with self.precision(), _allowing_nan():
                 for turn, (program, stage, leaves) in enumerate(zip(pipeline, stages, inputs, strict=True)):
-                    packs = program(*_windows(turn, stage, leaves, chunk, capacity, filled)[:2], packs)
+                    counts, windows, _ = _windows(turn, stage, leaves, chunk, capacity, filled)
+                    packs = program(counts, windows, packs)
                 collection.store(chunk, packs)
             advance(chunk.stop - chunk.start)
 
@@ -134,7 +135,8 @@ class Host:
                     counts, windows, is_copied = _windows(0, stage, leaves, chunk, capacity, 1)
                     counts[-2] = chunk.start > span.start
                     (table,) = program(counts, windows, None)
-                    if is_copied:  # The next chunk may be copied to the same memory.
+                    # The next chunk may be copied to the same memory, and an accelerator has room for few at once.
+                    if is_copied or is_accelerator(self.device):
                         table.block_until_ready()
                     advance(chunk.stop - chunk.start)
                 kept[k] = keep(k, np.asarray(table))

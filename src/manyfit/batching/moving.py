@@ -15,7 +15,7 @@ from manyfit.batching.host import Host
 from manyfit.batching.members import Members
 from manyfit.batching.operands import Computed, Operand, for_each_fit
 from manyfit.batching.ranges import Ranges
-from manyfit.batching.slots import InRows, InSlots
+from manyfit.batching.slots import results_for
 from manyfit.batching.task import Task
 from manyfit.batching.windows import Tiles, Windows
 from manyfit.moments import merging, sliding
@@ -39,31 +39,30 @@ def solve(
     (widest,), _ = cutting.cpu_sizes([solving._replace(lanes=WIDEST_TILE)])
     tiles = windows.tiles(min(widest, cutting.power_of_two(int(2 * (windows.typical_size() + 1) / 3))))
     ranges = Ranges(host, design, rows, on_host.summing_for(host, design, rows), windows.decay)
-    cores = ranges.nodes(tiles.cores)
-    results = InSlots(tiles, shape) if tiles.slots is None else InRows(tiles, order, shape)
+    cores, results = ranges.nodes(tiles.cores), results_for(tiles, order, shape)
+    of_slots, of_results = _for_rows(method, results.row_of_slot), _for_rows(method, results.row_of)
 
-    solving = _solving(host, design.layout, _for_rows(method, results.row_of_slot), least)
-    of_tiles = solving._replace(
+    in_tiles = solving._replace(
         kernel=_solve_tiles,
-        arguments=(design, _tile(tiles, cores, rows), *solving.arguments[1:]),
+        arguments=(design, _tile(tiles, cores, rows), of_slots.on_summary, np.int32(least)),
         lanes=max(solving.lanes or 1, tiles.width),
         has_long_chunks=True,
     )
-    solution = results.blanked(host.run([of_tiles], len(cores) * tiles.width, results.placement))
-    method, fits = _for_rows(method, results.row_of), len(solution.estimate.status)
+    solution = host.run([in_tiles], len(cores) * tiles.width, results.placement)
+    results.blank_spare(solution)
 
     def members_of(chosen: np.ndarray) -> Members:
         return windows.members(results.place_of(chosen))
 
     # A core with no usable row gave no origin.
     (hollow,) = np.nonzero(merging.split(design, cores.T)[1].counts[0] == 0)
-    adrift = results.of_tiles(hollow)
-    if len(adrift := adrift[solution.estimate.status[adrift] < Status.EMPTY]):
+    adrift, status = results.of_tiles(hollow), solution.estimate.status
+    if len(adrift := adrift[status[adrift] < Status.EMPTY]):
         nodes = for_each_fit(ranges.nodes(members_of(adrift)), len(adrift))
-        again = _solving(host, design.layout, reviews.selected(method, adrift, fits), least)
+        again = _solving(host, design.layout, reviews.selected(of_results, adrift, len(status)), least)
         alone = Task(merging.summarise_nodes, (design, nodes), solving.fit_bytes, True, lanes=solving.lanes)
-        solution = reviews.patched(solution, adrift, host.run([alone, again], len(adrift)), fits)
-    return results.shaped(ragged.Doubts(host, design, rows, members_of, method).settle(solution))
+        solution = reviews.patched(solution, adrift, host.run([alone, again], len(adrift)), len(status))
+    return results.shaped(ragged.Doubts(host, design, rows, members_of, of_results).settle(solution))
 
 
 def _for_rows(method: Method, row_of: Callable[[np.ndarray], np.ndarray]) -> Method:

@@ -223,11 +223,15 @@ class Computed(_Made):
 
 
 class _Runs(_Made):
-    """Runs of `rows`, which are read where they lie if those of a chunk are near enough to each other."""
+    """Runs of `rows`, which are read where they lie if those of a chunk are near enough to each other.
+
+    A program gets a pair: the window, and the start of each run in it.
+    """
 
     def __init__(self, read: Callable[[Any, np.ndarray], int], rows: Operand, firsts: np.ndarray, length: int) -> None:
-        self.read, self.rows, self.firsts, self.lends = read, rows, firsts, rows.lends
-        self.form = Form((length, *rows.form.core), rows.dtype, 0, has_starts=True)
+        super().__init__(read, (length, *rows.form.core), rows.dtype)
+        self.rows, self.firsts, self.lends = rows, firsts, rows.lends
+        self.form = self.form._replace(has_starts=True)
 
     def borrow(self, first: int, count: int, capacity: int) -> tuple[Any, int] | None:
         firsts, size = self.firsts[first : first + count], prod(self.rows.form.core)

@@ -139,6 +139,7 @@ class PlacedCollection(Collection):
         part = slice(*np.searchsorted(kept, [chunk.start, chunk.stop]))
         fits = kept[part] - chunk.start
         for table, pack in zip(self.tables, packs, strict=True):
+            # Each fit's first value in the flat pack. Its next is `lanes` further on.
             values, firsts = np.asarray(pack).ravel(), fits + fits // lanes * lanes * (len(table) - 1)
             for k, row in enumerate(table):
                 if places is None:  # A mode that checks the indexes would copy twice.

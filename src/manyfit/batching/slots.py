@@ -6,6 +6,7 @@ window is EMPTY, and any row or place will do for it.
 
 from functools import cached_property
 from math import prod
+from typing import Protocol
 
 import jax
 import numpy as np
@@ -16,7 +17,32 @@ from manyfit.solvers.solution import Doubt, Solution
 from manyfit.status import Status
 
 
-class InSlots:
+class Results(Protocol):
+    @property
+    def placement(self) -> Placement | None:
+        """Where each slot's result goes, unless it stays."""
+
+    def row_of(self, results: np.ndarray) -> np.ndarray: ...
+
+    def row_of_slot(self, slots: np.ndarray) -> np.ndarray: ...
+
+    def place_of(self, results: np.ndarray) -> np.ndarray: ...
+
+    def of_tiles(self, tiles: np.ndarray) -> np.ndarray:
+        """The results of their windows, in rising order."""
+
+    def blank_spare(self, solution: Solution) -> None:
+        """Mark the results that have no window."""
+
+    def shaped(self, solution: Solution) -> Solution:
+        """Laid out as the rows are."""
+
+
+def results_for(tiles: Tiles, order: np.ndarray | None, shape: tuple[int, ...]) -> Results:
+    return _InSlots(tiles, shape) if tiles.slots is None else _InRows(tiles.width, tiles.slots, order, shape)
+
+
+class _InSlots:
     """Where all series have as many slots, the results stay in those, and a view leaves out the spare ones."""
 
     placement = None
@@ -28,17 +54,19 @@ class InSlots:
         series, row = np.divmod(results, self.length)
         return series * self.shape[-1] + np.minimum(row, self.shape[-1] - 1)
 
-    row_of_slot = place_of = row_of
+    def row_of_slot(self, slots: np.ndarray) -> np.ndarray:
+        return self.row_of(slots)
+
+    place_of = row_of
 
     def of_tiles(self, tiles: np.ndarray) -> np.ndarray:
         return _slots_of(tiles, self.width)
 
-    def blanked(self, solution: Solution) -> Solution:
-        """Enough to keep the spare slots out of reviews."""
+    def blank_spare(self, solution: Solution) -> None:
+        """Just enough to keep them out of reviews."""
         estimate = solution.estimate
         spare = (np.arange(0, len(estimate.status), self.length)[:, None] + np.r_[self.shape[-1] : self.length]).ravel()
         estimate.status[spare], estimate.doubt[spare], estimate.residual_norm[spare] = Status.EMPTY, Doubt.NONE, np.nan
-        return solution
 
     def shaped(self, solution: Solution) -> Solution:
         *series, rows = self.shape
@@ -46,13 +74,12 @@ class InSlots:
         return jax.tree.map(lambda array: array.reshape(*series, self.length, *array.shape[1:])[kept], solution)
 
 
-class InRows:
+class _InRows:
     """Each result is written straight to its row."""
 
-    def __init__(self, tiles: Tiles, order: np.ndarray | None, shape: tuple[int, ...]) -> None:
-        assert tiles.slots is not None
-        self.width, self.slots, self.order, self.shape = tiles.width, tiles.slots, order, shape
-        self.placement = Placement(tiles.slots, order, prod(shape))
+    def __init__(self, width: int, slots: np.ndarray, order: np.ndarray | None, shape: tuple[int, ...]) -> None:
+        self.width, self.slots, self.order, self.shape = width, slots, order, shape
+        self.placement = Placement(slots, order, prod(shape))
 
     def row_of(self, results: np.ndarray) -> np.ndarray:
         return results
@@ -68,13 +95,11 @@ class InRows:
         places = np.searchsorted(self.slots, slots)
         return np.sort(self._rows(places[np.searchsorted(self.slots, slots, "right") > places]))
 
-    def blanked(self, solution: Solution) -> Solution:
-        """With the results of rows that have no window filled in."""
+    def blank_spare(self, solution: Solution) -> None:
         rows = self._rows(np.arange(len(self.slots), self.placement.room))
         for array in jax.tree.leaves(solution):
             array[rows] = np.nan if array.dtype.kind == "f" else 0
         solution.estimate.status[rows] = Status.EMPTY
-        return solution
 
     def shaped(self, solution: Solution) -> Solution:
         return jax.tree.map(lambda array: array.reshape(*self.shape, *array.shape[1:]), solution)

@@ -125,7 +125,7 @@ class Windows:
         is_first |= np.diff((starts - np.maximum.accumulate(starts * is_first)) // width, prepend=0) != 0
         # Windows inside one stretch need not share a row, and ties in time can make a run too long.
         is_first |= (starts // width == (stops - 1) // width) & (np.diff(starts, prepend=-1) != 0)
-        within = (place - np.maximum.accumulate(place * is_first)) & width - 1  # It is a power of two.
+        within = (place - np.maximum.accumulate(place * is_first)) & (width - 1)  # It is a power of two.
         (first,), tile = np.nonzero(within == 0), np.cumsum(within == 0) - 1
         cores = starts[np.append(first[1:], len(place))[: len(first)] - 1], stops[first]
         slots, (heads, tails) = tile * width + within, np.zeros((2, len(first), width), np.int32)

@@ -44,6 +44,7 @@ class Cells:
         is_given = f"not list_contains(getvariable('missing'), lower(coalesce({cell}, '')))"
         signed = f"replace({cell}, '−', '-')"
         values = self._fetch(f"if({is_given}, {_as_number(signed, self.decimal)}, 'nan'::double)")
+        # A masked value is no number, and a huge one may be an integer that a float cannot hold.
         if not np.ma.is_masked(values) and not (abs(values) >= 2**53).any():
             return values
 

@@ -16,7 +16,7 @@ from manyfit.arithmetic.stacked import stored
 from manyfit.bases.design import Design
 from manyfit.bases.evaluation import apply_transforms
 
-FEW_COLUMNS = 4  # Finding the rows in use again for each of these is quicker than storing them.
+FEW_COLUMNS = 4  # With no more inputs than this, finding the rows in use anew for each beats storing them.
 
 
 class Output(NamedTuple):

@@ -19,7 +19,7 @@ from manyfit.moments.merging import Sums, split, summary_of
 from manyfit.moments.rows import Rows
 from manyfit.moments.summary import Summary, prepare, weighted_columns
 
-VECTOR = 4  # A sliding sum first adds every fourth row, since those reads are aligned.
+STRIDE = 4  # A sliding sum first adds rows this far apart, which reads whole vectors, and then neighbouring totals.
 COUNT_BITS = 8  # One integer counts rows in use in these bits, and invalid ones in those above.
 
 
@@ -31,7 +31,7 @@ class Tile(NamedTuple):
 
     core: Array  # A node.
     head: Rows  # (width, k): the rows before the core.
-    tail: Rows  # From its last row on.
+    tail: Rows  # From the core's last row on.
     reach: Array  # How many rows of the head any window has.
     heads: Any = None  # (width,): how many each has; by default one fewer than the window before.
     tails: Any = None  # By default one more.
@@ -54,7 +54,7 @@ def summarise_tiles(design: Design, tile: Tile) -> Summary:
     core = jax.tree.map(lambda sums: sums[..., None], core)
     terms = _of_each_row(design, tile, origins, has_logs=len(core.counts) > 2)
     counts = _totals(tile, terms.counts, 0)
-    counts = core.counts[:2] + jnp.concatenate([counts & 2**COUNT_BITS - 1, counts >> COUNT_BITS])
+    counts = core.counts[:2] + jnp.concatenate([counts & (2**COUNT_BITS - 1), counts >> COUNT_BITS])
     sums = Sums(
         _totals(tile, terms.products, core.products, tile.decay),
         _totals(tile, terms.squared_sizes, core.squared_sizes, tile.decay),
@@ -88,7 +88,7 @@ def _totals(tile: Tile, terms: Array, of_core: Any, decay: Array | None = None) 
 def _sliding(terms: Any, decay: Array | None) -> Array:
     """Entry j of `width` is the sum of terms j + 1 to j + width, each aged to the last of them."""
     width = terms.shape[-1] // 2
-    step = min(VECTOR, width)
+    step = min(STRIDE, width)
 
     def added(values: Array, starts: range, length: int, factors: Array | None) -> Array:
         total = values[..., starts[0] : starts[0] + length]
@@ -96,13 +96,13 @@ def _sliding(terms: Any, decay: Array | None) -> Array:
             total = (total if factors is None else total * factors[..., k : k + length]) + values[..., k : k + length]
         return total
 
-    over_step = None if decay is None else stored(reduce(jnp.multiply, (jnp.roll(decay, k, -1) for k in range(step))))
-    apart = stored(added(terms, range(0, width, step), width + step, over_step))
-    return added(apart, range(1, step + 1), width, None if decay is None else decay[..., width - step :])
+    step_decay = None if decay is None else stored(reduce(jnp.multiply, (jnp.roll(decay, k, -1) for k in range(step))))
+    strided = stored(added(terms, range(0, width, step), width + step, step_decay))
+    return added(strided, range(1, step + 1), width, None if decay is None else decay[..., width - step :])
 
 
 def _of_each_row(design: Design, tile: Tile, origins: Array, has_logs: bool) -> _Terms:
-    """Each is taken as a fit of its own."""
+    """Each row is prepared as a fit of its own, so that none affects another."""
     count, width = tile.head.y.values.shape[:2]
     place = np.arange(2 * width)
     is_outside = (place < width - tile.reach[:, None]) | (place == width)

@@ -34,7 +34,7 @@ def critical_t(level: Any, dof: Any, dtype: np.dtype) -> Any:
 
 
 def prepare() -> None:
-    """Start compiling both of those for NumPy arrays, by asking for no values."""
+    """Start compiling `tail` and `critical_t` for NumPy arrays, by asking for no values."""
     none = np.zeros(0, choose([]).dtype)
     critical_t(0.5, none, none.dtype)
     tail(none, 1, none)

@@ -87,12 +87,15 @@ class Method:
 
     def is_done_with(self, solution: Solution) -> bool:
         """Whether no review applies to any of these fits, which are in NumPy arrays."""
-        return not (self._of_most() or self.name == "qr" or np.count_nonzero(solution.estimate.doubt))
+        return not (self._of_ordinary_fits() or self.name == "qr" or np.count_nonzero(solution.estimate.doubt))
 
     def reviews(self, fits: int, rows: int, layout: Layout) -> list[Review]:
-        return self._of_doubts(is_small=fits <= FEW and fits * rows * layout.size**2 <= LITTLE_WORK) + self._of_most()
+        return (
+            self._of_doubts(is_small=fits <= FEW and fits * rows * layout.size**2 <= LITTLE_WORK)
+            + self._of_ordinary_fits()
+        )
 
-    def _of_most(self) -> list[Review]:
+    def _of_ordinary_fits(self) -> list[Review]:
         reviews = []
         if self.loss is not None:
             # Least squares supplies sound columns. Where it fits perfectly, so does every other loss.
