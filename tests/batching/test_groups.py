@@ -8,7 +8,7 @@ import pytest
 
 import manyfit as mf
 from manyfit import Status
-from manyfit.batching import cutting
+from manyfit.batching import cutting, programs
 from manyfit.batching.operands import Operand
 from tests import trials
 from tests.checks import assert_close, assert_keeps_promise, each_by_numpy, flagged, gappy_curves, powers, with_ones
@@ -105,6 +105,14 @@ def test_chunks_cover_each_span_once(rng, capacity, block):
         chunks = cutting.tally_chunks(slice(start, stop), capacity, block, lent, rows)
         assert np.r_[tuple(chunks)].tolist() == list(range(start, stop))
         assert max(chunk.stop - chunk.start for chunk in chunks) <= capacity
+
+
+def test_what_is_compiled_ahead_for_short_groups_is_what_they_need(monkeypatch):
+    stages, compiled = set(), programs.compiled
+    monkeypatch.setattr(programs, "compiled", lambda own, *more: stages.update(own) or compiled(own, *more))
+    with flagged():
+        mf.fit(np.arange(101.0), np.sin(np.arange(101.0)), by=np.arange(101) // 100)
+    assert [stage.kernel.__name__ for stage in stages].count("sum_rows") == 1
 
 
 def test_no_rows_or_no_keys():

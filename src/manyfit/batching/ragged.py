@@ -56,10 +56,10 @@ class Doubts:
         return reviews.patched(solution, chosen, exact, fits)
 
     def prepare(self) -> None:
-        """Start compiling, by settling none."""
+        """Start compiling for groups, by settling none."""
         if self.method.suits_exact_sums:
             none, origin = np.arange(0), np.zeros((0, len(self.design.layout.atoms)), self.host.dtype)
-            self._solve(Members(none, none), origin, none.astype(self.host.dtype), self.method.ridge)
+            self._solve(Members(none, none, order=none), origin, none.astype(self.host.dtype), self.method.ridge)
 
     def _solve(self, members: Members, origin: np.ndarray, level: np.ndarray, ridge: Any) -> Solution:
         summary = summarise_exactly(self.host, self.design, self.rows, members, origin, level)
