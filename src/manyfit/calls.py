@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypedDict, cast
 
 import jax
@@ -15,6 +16,7 @@ from manyfit.bases.design import Design, Plan
 from manyfit.batching import shapes
 from manyfit.batching.backend import Backend, choose_for, host_for
 from manyfit.batching.conversion import Values, as_values
+from manyfit.batching.deferred import Deferred
 from manyfit.batching.groups import Groups
 from manyfit.batching.host import Host
 from manyfit.batching.inputs import Predictors
@@ -161,12 +163,14 @@ class Call:
         units = [reading.unit for reading in rows.predictors] * (len(self.plan.inputs) if self.model.is_matrix else 1)
         return self.prepared.bind(units, rows.y.unit, self.intercept)
 
-    def result(self, design: Design, solution: Solution, *, shaped: bool = False) -> Fit:
+    def result(self, design: Design, solution: Solution | Deferred, *, shaped: bool = False) -> Fit:
         """`solution` has its fits along the first axis, unless it is `shaped` like the batch."""
         numbers = jax.tree.map(lambda number: self.backend.constant(number)[None], self.plan.transforms)
-        solution = self.backend.deliver(solution, self.batch, len(self.batch) if shaped else 1)
+        solution = solution.mapped(
+            partial(self.backend.deliver, batch=self.batch, front=len(self.batch) if shaped else 1)
+        )
         return Fit(
-            solution,
+            cast(Solution, solution),
             Design(numbers and self.backend.deliver(numbers, self.batch), design.steps, design.layout),
             self.model,
         )

@@ -1,3 +1,7 @@
+import pickle
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
 import jax
 import numpy as np
 import pandas as pd
@@ -5,10 +9,23 @@ import pytest
 
 import manyfit as mf
 from manyfit import Status
+from manyfit.batching import moving
 from tests.checks import assert_close, assert_keeps_promise, flagged, powers
 
 ROWS = 256
 LAG = np.arange(ROWS)[:, None] - np.arange(ROWS)
+
+
+@pytest.fixture
+def deferring(monkeypatch):
+    """Leave all but the coefficients and statuses for later, as a call with many windows does."""
+    monkeypatch.setattr(moving, "MANY", 1)
+
+
+@pytest.fixture(params=["at once", "deferred"])
+def either_way(request):
+    if request.param == "deferred":
+        request.getfixturevalue("deferring")
 
 
 def hard_series(seed, series=3):
@@ -39,7 +56,7 @@ def assert_agrees_with_separate_fits(fit, x, y, weights, in_window, least=3, **o
 
 
 @pytest.mark.parametrize("window", [50, 77, 230, None])
-def test_windows_by_count_agree_with_separate_fits(window):
+def test_windows_by_count_agree_with_separate_fits(window, either_way):
     x, y, weights = hard_series(window or 0)
     with flagged():
         fit = mf.rolling(x, y, mf.poly(2), window=window, min_rows=3, weights=weights)
@@ -49,7 +66,7 @@ def test_windows_by_count_agree_with_separate_fits(window):
 
 
 @pytest.mark.parametrize(("window", "halflife"), [(20, None), (None, 9), (30, 8)])
-def test_groups_of_unsorted_times_with_ties_and_decay(rng, window, halflife):
+def test_groups_of_unsorted_times_with_ties_and_decay(rng, window, halflife, either_way):
     x, y, weights = (array[0] for array in hard_series(1))
     keys, hours = np.where(rng.random(ROWS) < 0.02, np.nan, rng.integers(2, size=ROWS)), rng.integers(0, 40, ROWS) * 1.0
     hours[5] = np.nan
@@ -85,11 +102,29 @@ def test_decay_with_no_weights_and_a_transform(rng):
 
 
 @pytest.mark.parametrize("window", [3, 47])
-def test_series_long_enough_to_be_read_in_place(rng, window):
+def test_series_long_enough_to_be_read_in_place(rng, window, deferring):
     x, y = rng.normal(size=(2, 3 * 50_021 + 1))[:, 1:].reshape(2, 3, -1)
     dx, dy = (v - v.mean(-1, keepdims=True) for v in np.lib.stride_tricks.sliding_window_view([x, y], window, -1))
     fit = mf.rolling(x, y, window=window)[:, window - 1 :]
     np.testing.assert_allclose(fit.coef[..., 1], (dx * dy).sum(-1) / (dx * dx).sum(-1), 1e-10, 1e-12)
+    np.testing.assert_allclose(fit.r2, (dx * dy).sum(-1) ** 2 / (dx * dx).sum(-1) / (dy * dy).sum(-1), 0, 1e-9)
+
+
+def test_deferred_statistics_are_those_of_the_rows_as_they_were(rng, deferring):
+    x, y = rng.normal(size=(2, 90, 2))
+    y[20:80, 0], y[5, 1] = 3 * x[20:80, 0], np.inf
+    with flagged():
+        wanted, fit = mf.fit(x[-47:], y[-47:], axis=0), mf.rolling(x, y, window=47, axis=0)
+    x[:], data = np.nan, weakref.ref(x.base)
+    del x, y
+    assert data() is None and isinstance(fit._at_hand, moving.Deferred)
+    assert_close(fit.coef[70, 0], [0, 3], 1e-10, 1e-14)
+    with ThreadPoolExecutor(2) as pool:
+        stderr, stored = (task.result() for task in [pool.submit(lambda: fit.stderr), pool.submit(pickle.dumps, fit)])
+    assert_close(stderr[-1], wanted.stderr)
+    assert fit.rss[70, 0] == 0 and fit.status[50, 1] == Status.INVALID and np.isnan(fit.rss[50, 1])
+    assert b"Deferred" not in stored and (pickle.loads(stored).status == fit.status).all()
+    assert jax.tree.structure(fit) == jax.tree.structure(jax.tree.map(np.copy, fit))
 
 
 def test_long_series_in_any_order_with_a_penalty_for_each_row(rng):

@@ -24,6 +24,11 @@ def stored(value: Tree) -> Tree:
     return lax.optimization_barrier(value)
 
 
+def in_vectors(array: Array) -> Array:
+    """The same values. The compiler copies short rows a number at a time, unless it has something to do to them."""
+    return jnp.where(array == array, array, np.nan) if array.dtype.kind == "f" else array
+
+
 def fits_first(arrays: Tree) -> Tree:
     return jax.tree.map(lambda array: jnp.moveaxis(array, -1, 0), arrays)
 

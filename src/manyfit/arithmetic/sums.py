@@ -115,11 +115,12 @@ def cross_products(pieces: Sequence[Array], summing: Summing, first_equal: np.nd
     return take(_add_runs(products, 1).reshape(len(runs), -1).T, first * width + second)
 
 
-def unfolded(triangle: Array) -> Array:
+def unfolded(triangle: Array, size: int | None = None) -> Array:
+    """The matrix, or that many of its first rows and columns."""
     width = isqrt(2 * len(triangle))
     place = np.zeros((width, width), np.int32)
     place[np.triu_indices(width)] = range(len(triangle))
-    return stored(take(triangle, np.maximum(place, place.T)))
+    return stored(take(triangle, np.maximum(place, place.T)[:size, :size]))
 
 
 def triangle_of(matrix: Array) -> Array:

@@ -1,109 +1,122 @@
-"""Solving moving windows: tiles of them about one origin each, then reviews of those in doubt."""
+"""Solving moving windows: all at once, or their coefficients now and the rest of their solutions when it is read.
 
-from collections.abc import Callable
-from typing import Any
+A window has so few rows of its own that writing its solution to fresh memory costs more than finding it.
+Its summary is under half as large.
+"""
 
-import jax
+from collections.abc import Sequence
+from functools import partial
+from math import comb
+from typing import Any, NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
 
 from manyfit.arithmetic.stacked import stored
 from manyfit.bases.design import Design
 from manyfit.bases.layout import Layout
-from manyfit.batching import cutting, on_host, ragged, reviews
+from manyfit.batching import reviews
+from manyfit.batching.deferred import Deferred
 from manyfit.batching.host import Host
-from manyfit.batching.members import Members
-from manyfit.batching.operands import Computed, Operand, for_each_fit
-from manyfit.batching.ranges import Ranges
-from manyfit.batching.slots import results_for
+from manyfit.batching.operands import for_each_fit
+from manyfit.batching.packing import Apart
+from manyfit.batching.slots import Results
 from manyfit.batching.task import Task
-from manyfit.batching.windows import Tiles, Windows
+from manyfit.batching.tiling import Tiling, solve_if_full
 from manyfit.moments import merging, sliding
-from manyfit.moments.rows import Rows
 from manyfit.moments.summary import Summary
-from manyfit.solvers import method as methods
 from manyfit.solvers.method import Method
 from manyfit.solvers.solution import Solution
 from manyfit.status import Status
 
-WIDEST_TILE = 32  # A window then adds few enough terms in sequence, and counts them in few enough bits.
+MANY = 2**18  # Fewer windows take too little time to be worth compiling a second program.
 
 
-def solve(
-    host: Host, design: Design, rows: Rows, windows: Windows, method: Method, least: int, shape: tuple[int, ...]
+class Brief(NamedTuple):
+    """A window's answer, and what of its `Summary` cannot be told from that or from its tile."""
+
+    coef: Any
+    status: Any
+    nobs: Any
+    products: Any  # Without the first, where that is `nobs`.
+    sizes: Any
+    log_weight: Any
+
+
+def solve(tiling: Tiling) -> Solution | Deferred:
+    """The result has the shape of the rows."""
+    return _in_brief(tiling) if tiling.method.is_default and tiling.windows.edges[-1] >= MANY else _at_once(tiling)
+
+
+def _at_once(tiling: Tiling) -> Solution:
+    solution = tiling.run(_solve_tiles)
+    tiling.results.blank_spare(solution)
+    if len(adrift := tiling.adrift(solution.status)):
+        solution = reviews.patched(solution, adrift, tiling.solve_alone(adrift), len(solution.status))
+    return tiling.results.shaped(tiling.doubts().settle(solution))
+
+
+def _in_brief(tiling: Tiling) -> Deferred:
+    results, origins = tiling.results, merging.split(tiling.design, tiling.cores.T)[0].T.copy()
+    brief: Brief = tiling.run(_brief_of_tiles)
+    brief = brief._replace(coef=brief.coef.array)
+    results.blank_spare(brief)
+
+    # Windows that go back to their rows cannot wait, as the user may change those.
+    patches = []
+    if len(adrift := tiling.adrift(brief.status)):
+        patches.append((adrift, tiling.doubts(adrift).settle(tiling.solve_alone(adrift))))
+        brief.status[adrift] = Status.OK
+    if len(doubtful := np.flatnonzero(brief.status == int(Status.INACCURATE))):
+        about = origins[results.tile_of(doubtful)]
+        patches.append((doubtful, tiling.doubts(doubtful).solve(about[:, :-1], about[:, -1])))
+    for chosen, solution in patches:
+        brief.coef[chosen], brief.status[chosen] = solution.coef, solution.status
+
+    task = tiling.task(_rest_of, tiling.design.layout)
+    finish = partial(_finish, tiling.host, task, results, brief, origins, patches)
+    return Deferred(results.shaped(brief.coef), results.shaped(brief.status), finish)
+
+
+def _finish(
+    host: Host,
+    task: Task,
+    results: Results,
+    brief: Brief,
+    origins: np.ndarray,
+    patches: Sequence[tuple[np.ndarray, Solution]],
 ) -> Solution:
-    """`rows` has each row as a fit. The result has the `shape` of the rows; windows of under `least` are empty."""
-    if (order := windows.order) is not None:
-        rows = jax.tree.map(lambda operand: for_each_fit(operand.take(order), len(order)), rows)
-    solving = _solving(host, design.layout, method, least)
-    (widest,), _ = cutting.cpu_sizes([solving._replace(lanes=WIDEST_TILE)])
-    tiles = windows.tiles(min(widest, cutting.power_of_two(int(2 * (windows.typical_size() + 1) / 3))))
-    ranges = Ranges(host, design, rows, on_host.summing_for(host, design, rows), windows.decay)
-    cores, results = ranges.nodes(tiles.cores), results_for(tiles, order, shape)
-    of_slots, of_results = _for_rows(method, results.row_of_slot), _for_rows(method, results.row_of)
-
-    in_tiles = solving._replace(
-        kernel=_solve_tiles,
-        arguments=(design, _tile(tiles, cores, rows), of_slots.on_summary, np.int32(least)),
-        lanes=max(solving.lanes or 1, tiles.width),
-        has_long_chunks=True,
+    fits = len(brief.status)
+    # Each product is one stretch of memory, and so is read where it lies.
+    kept = for_each_fit(brief._replace(coef=None, products=tuple(brief.products.T)), fits)
+    about = results.spread(for_each_fit(origins, len(origins)))
+    geometry, estimate = host.run([task._replace(arguments=(*task.arguments, kept, about))], fits)
+    solution = Solution(
+        geometry._replace(nobs=brief.nobs),
+        estimate._replace(coef=brief.coef, status=brief.status, doubt=np.zeros(fits, np.int32)),
     )
-    solution = host.run([in_tiles], len(cores) * tiles.width, results.placement)
-    results.blank_spare(solution)
-
-    def members_of(chosen: np.ndarray) -> Members:
-        return windows.members(results.place_of(chosen))
-
-    # A core with no usable row gave no origin.
-    (hollow,) = np.nonzero(merging.split(design, cores.T)[1].counts[0] == 0)
-    adrift, status = results.of_tiles(hollow), solution.estimate.status
-    if len(adrift := adrift[status[adrift] < Status.EMPTY]):
-        nodes = for_each_fit(ranges.nodes(members_of(adrift)), len(adrift))
-        again = _solving(host, design.layout, reviews.selected(of_results, adrift, len(status)), least)
-        alone = Task(merging.summarise_nodes, (design, nodes), solving.fit_bytes, True, lanes=solving.lanes)
-        solution = reviews.patched(solution, adrift, host.run([alone, again], len(adrift)), len(status))
-    return results.shaped(ragged.Doubts(host, design, rows, members_of, of_results).settle(solution))
+    for chosen, part in patches:
+        solution = reviews.patched(solution, chosen, part, fits)
+    return results.shaped(solution)
 
 
-def _for_rows(method: Method, row_of: Callable[[np.ndarray], np.ndarray]) -> Method:
-    """Each fit takes any penalty from the row that `row_of` gives for it."""
-
-    def gathered(leaf: Any) -> Any:
-        if not isinstance(leaf, Operand):
-            return leaf
-        return leaf.gathered(lambda fits: row_of(np.r_[fits])) if leaf.array.size else np.zeros(1, leaf.dtype)
-
-    return jax.tree.map(gathered, method)
+def _solve_tiles(design: Design, least: Any, tile: sliding.Tile, method: Method) -> Solution:
+    return solve_if_full(design.layout, stored(sliding.summarise_tiles(design, tile)), method, least)
 
 
-def _solving(host: Host, layout: Layout, method: Method, least: int) -> Task:
-    task = on_host.solving(host, layout, method)
-    return task._replace(
-        kernel=_solve_if_full, arguments=(*task.arguments, np.int32(least)), fit_bytes=task.fit_bytes // 2
-    )
+def _brief_of_tiles(design: Design, least: Any, tile: sliding.Tile, method: Method) -> Brief:
+    summary = stored(sliding.summarise_tiles(design, tile))
+    solution = solve_if_full(design.layout, summary, method, least)
+    is_counted = tile.head.weights is None and tile.decay is None
+    products = summary.products[is_counted:]
+    return Brief(Apart(solution.coef), solution.status, summary.nobs, products, summary.sizes, summary.log_weight)
 
 
-def _solve_tiles(design: Design, tile: sliding.Tile, method: Method, least: Any) -> Solution:
-    return _solve_if_full(design.layout, stored(sliding.summarise_tiles(design, tile)), method, least)
-
-
-def _solve_if_full(layout: Layout, summary: Summary, method: Method, least: Any) -> Solution:
-    geometry, estimate = methods.solve(
-        layout, summary._replace(nobs=jnp.where(summary.nobs < least, 0, summary.nobs)), method
-    )
-    return Solution(geometry._replace(nobs=summary.nobs), estimate)
-
-
-def _tile(tiles: Tiles, cores: np.ndarray, rows: Rows) -> sliding.Tile:
-    (width, members, reach, _, heads, tails), dtype = tiles, cores.dtype
-    firsts = members.starts - width, members.stops - 1
-    head, tail = (jax.tree.map(lambda operand, first=first: operand.runs(first, width), rows) for first in firsts)
-    tile = sliding.Tile(cores, head, tail, reach.astype(np.int32), heads, tails)  # type: ignore[arg-type]
-    if decay := members.decay:
-
-        def steps(chosen: Any) -> np.ndarray:
-            places = np.concatenate([first[chosen, None] + np.arange(width) for first in firsts], 1)
-            return decay.between(np.c_[places[:, :1], places[:, :-1]], places, dtype)
-
-        tile = tile._replace(decay=Computed(steps, (2 * width,), dtype))
-    return jax.tree.map(lambda operand: operand.for_every(width), for_each_fit(tile, len(cores)))
+def _rest_of(layout: Layout, least: Any, brief: Brief, origins: Any) -> Solution:
+    """With no use for a status, the compiler leaves the estimate of the errors out."""
+    is_counted = len(brief.products) < comb(len(layout.summed) + 3, 2)
+    products = jnp.stack([*[brief.nobs.astype(layout.dtype)] * is_counted, *brief.products])
+    origins, invalid = origins.T.repeat(len(brief.nobs) // len(origins), 1), brief.status == Status.INVALID
+    summary = Summary(products, origins[:-1], brief.sizes.T, origins[-1], brief.nobs, invalid, brief.log_weight)
+    geometry, estimate = solve_if_full(layout, stored(summary), Method(), least)
+    return Solution(geometry._replace(nobs=None), estimate._replace(coef=None, status=None, doubt=None))

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from manyfit.arithmetic.stacked import stored
+from manyfit.arithmetic.stacked import in_vectors, stored
 from manyfit.batching import threads
 from manyfit.batching.operands import Form
 from manyfit.batching.packing import Packing
@@ -123,7 +123,7 @@ def trace(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> tu
         if leaf.has_starts:
             window, starts = array
             entries = jax.vmap(lambda at: _slice(window, at, size, 0))(_slice(starts, start, count, 0))
-            return stored(entries).reshape(count, *leaf.core)
+            return stored(in_vectors(entries)).reshape(count, *leaf.core)
         return _slice(array, offset + start * size, count * size, 0).reshape(count, *leaf.core)
 
     def spec_of(leaf: Any) -> Any:

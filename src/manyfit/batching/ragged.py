@@ -47,6 +47,11 @@ class Doubts:
         solution = self.settle_exactly(solution, solution.estimate.doubt > Doubt.NONE)
         return reviews.apply_all(self.host, self.design, self._rows_of, solution, self.method, SEGMENT)
 
+    def solve(self, origin: np.ndarray, level: np.ndarray) -> Solution:
+        """As `settle`, where all fits are in doubt and the method `suits_exact_sums`."""
+        solution = self._solve(self.members_of(np.arange(len(level))), origin, level, self.method.ridge)
+        return reviews.apply_all(self.host, self.design, self._rows_of, solution, self.method, SEGMENT)
+
     def settle_exactly(self, solution: Solution, is_chosen: np.ndarray) -> Solution:
         if not (self.method.suits_exact_sums and is_chosen.any()):
             return solution

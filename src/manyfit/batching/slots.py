@@ -6,11 +6,12 @@ window is EMPTY, and any row or place will do for it.
 
 from functools import cached_property
 from math import prod
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax
 import numpy as np
 
+from manyfit.batching.operands import Operand
 from manyfit.batching.packing import Placement
 from manyfit.batching.windows import Tiles
 from manyfit.solvers.solution import Doubt, Solution
@@ -28,13 +29,18 @@ class Results(Protocol):
 
     def place_of(self, results: np.ndarray) -> np.ndarray: ...
 
+    def tile_of(self, results: np.ndarray) -> np.ndarray: ...
+
+    def spread(self, of_tiles: Operand) -> Operand:
+        """For each result, or each run of them, the entry of its tile."""
+
     def of_tiles(self, tiles: np.ndarray) -> np.ndarray:
         """The results of their windows, in rising order."""
 
-    def blank_spare(self, solution: Solution) -> None:
-        """Mark the results that have no window."""
+    def blank_spare(self, answers: Any) -> None:
+        """Mark the results that have no window, in a tree of arrays that has a `status`."""
 
-    def shaped(self, solution: Solution) -> Solution:
+    def shaped(self, arrays: Any) -> Any:
         """Laid out as the rows are."""
 
 
@@ -59,19 +65,26 @@ class _InSlots:
 
     place_of = row_of
 
+    def tile_of(self, results: np.ndarray) -> np.ndarray:
+        return results // self.width
+
+    def spread(self, of_tiles: Operand) -> Operand:
+        return of_tiles.for_every(self.width)
+
     def of_tiles(self, tiles: np.ndarray) -> np.ndarray:
         return _slots_of(tiles, self.width)
 
-    def blank_spare(self, solution: Solution) -> None:
+    def blank_spare(self, answers: Any) -> None:
         """Just enough to keep them out of reviews."""
-        estimate = solution.estimate
-        spare = (np.arange(0, len(estimate.status), self.length)[:, None] + np.r_[self.shape[-1] : self.length]).ravel()
-        estimate.status[spare], estimate.doubt[spare], estimate.residual_norm[spare] = Status.EMPTY, Doubt.NONE, np.nan
+        spare = (np.arange(0, len(answers.status), self.length)[:, None] + np.r_[self.shape[-1] : self.length]).ravel()
+        answers.status[spare] = Status.EMPTY
+        if isinstance(answers, Solution):
+            answers.estimate.doubt[spare], answers.estimate.residual_norm[spare] = Doubt.NONE, np.nan
 
-    def shaped(self, solution: Solution) -> Solution:
+    def shaped(self, arrays: Any) -> Any:
         *series, rows = self.shape
         kept = (*[slice(None)] * len(series), slice(rows))
-        return jax.tree.map(lambda array: array.reshape(*series, self.length, *array.shape[1:])[kept], solution)
+        return jax.tree.map(lambda array: array.reshape(*series, self.length, *array.shape[1:])[kept], arrays)
 
 
 class _InRows:
@@ -90,19 +103,25 @@ class _InRows:
     def place_of(self, results: np.ndarray) -> np.ndarray:
         return results if self.order is None else self._places[results]
 
+    def tile_of(self, results: np.ndarray) -> np.ndarray:
+        return self.slots[self.place_of(results)] // self.width
+
+    def spread(self, of_tiles: Operand) -> Operand:
+        return of_tiles.gathered(lambda results: self.tile_of(np.r_[results]))
+
     def of_tiles(self, tiles: np.ndarray) -> np.ndarray:
         slots = _slots_of(tiles, self.width)
         places = np.searchsorted(self.slots, slots)
         return np.sort(self._rows(places[np.searchsorted(self.slots, slots, "right") > places]))
 
-    def blank_spare(self, solution: Solution) -> None:
+    def blank_spare(self, answers: Any) -> None:
         rows = self._rows(np.arange(len(self.slots), self.placement.room))
-        for array in jax.tree.leaves(solution):
+        for array in jax.tree.leaves(answers):
             array[rows] = np.nan if array.dtype.kind == "f" else 0
-        solution.estimate.status[rows] = Status.EMPTY
+        answers.status[rows] = Status.EMPTY
 
-    def shaped(self, solution: Solution) -> Solution:
-        return jax.tree.map(lambda array: array.reshape(*self.shape, *array.shape[1:]), solution)
+    def shaped(self, arrays: Any) -> Any:
+        return jax.tree.map(lambda array: array.reshape(*self.shape, *array.shape[1:]), arrays)
 
     def _rows(self, places: np.ndarray) -> np.ndarray:
         return places if self.order is None else self.order[places]

@@ -82,16 +82,11 @@ class Windows:
         first = self.edges[np.searchsorted(self.edges, places, "right") - 1]
         return Members(np.maximum(places + 1 - self.length, first), places + 1, decay=self.decay)
 
-    def is_early(self, count: int) -> np.ndarray:
-        """For each row, whether it is among the first `count` of its series."""
-        sizes = np.diff(self.edges)
-        early = np.minimum(sizes, max(count, 0))
-        flags = np.tile([True, False], len(sizes)).repeat(np.c_[early, sizes - early].ravel())
-        if self.order is None:
-            return flags
-        rows = np.zeros(len(self.order), bool)
-        rows[self.order[: len(flags)]] = flags
-        return rows
+    def early(self, count: int) -> np.ndarray:
+        """The rows that are among the first `count` of their series."""
+        sizes = np.minimum(np.diff(self.edges), max(count, 0))
+        places = np.arange(sizes.sum()) + np.repeat(self.edges[:-1] - (sizes.cumsum() - sizes), sizes)
+        return places if self.order is None else self.order[places]
 
     def typical_size(self) -> float:
         """The rows that count in a window."""

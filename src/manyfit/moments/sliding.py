@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from manyfit.arithmetic.stacked import stored, take
+from manyfit.arithmetic.stacked import in_vectors, stored, take
 from manyfit.arithmetic.sums import Summing
 from manyfit.bases.design import Design
 from manyfit.moments.merging import Sums, split, summary_of
@@ -106,9 +106,11 @@ def _of_each_row(design: Design, tile: Tile, origins: Array, has_logs: bool) -> 
     count, width = tile.head.y.values.shape[:2]
     place = np.arange(2 * width)
     is_outside = (place < width - tile.reach[:, None]) | (place == width)
-    rows = jax.tree.map(lambda head, tail: stored(jnp.concatenate([head, tail], 1)), tile.head, tile.tail)
+    rows = jax.tree.map(
+        lambda head, tail: stored(jnp.concatenate([in_vectors(head), in_vectors(tail)], 1)), tile.head, tile.tail
+    )
     rows = jax.tree.map(lambda array: array.reshape(is_outside.size, 1, -1), rows)
-    ready = prepare(design, replace(rows, skip=stored(is_outside.ravel().astype(jnp.int32))), Summing.IN_ORDER)
+    ready = prepare(design, replace(rows, skip=stored(is_outside.astype(jnp.int32)).ravel()), Summing.IN_ORDER)
     in_use, origins = ready.screen, origins.repeat(2 * width, 1)
     assert in_use.invalid is not None
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from manyfit.bases.design import Design
 from manyfit.batching import shapes
+from manyfit.batching.deferred import Deferred, finish_on_reading
 from manyfit.batching.floats import as_floats
 from manyfit.batching.groups import Keys
 from manyfit.results import contrasts, curves, drawing, frames, prediction, printing, probability
@@ -30,7 +31,7 @@ class Fit:
     Statistics are computed when asked for. One that does not hold for a fit is NaN.
     """
 
-    _solution: Solution
+    _solution: Solution  # Or a `Deferred`; see below.
     _design: Design
     _model: Model
 
@@ -47,12 +48,12 @@ class Fit:
     @property
     def coef(self) -> Any:
         """(..., p); the intercept comes first."""
-        return _read_only(self._solution.estimate.coef)
+        return _read_only(self._at_hand.coef)
 
     @property
     def status(self) -> Any:
         """Each fit's `Status`, as an integer."""
-        return _read_only(self._solution.estimate.status)
+        return _read_only(self._at_hand.status)
 
     @property
     def ok(self) -> Any:
@@ -270,12 +271,16 @@ class Fit:
         raise TypeError("a Fit is neither true nor false; look at fit.ok")
 
     def __repr__(self) -> str:
-        status = self._solution.estimate.status
+        status = self._at_hand.status
         if isinstance(status, jax.core.Tracer) or not isinstance(status, np.ndarray | np.generic | jax.Array):
             return f"Fit(names={self.names})"
         if not getattr(status, "is_fully_addressable", True):
             return f"Fit(shape={self.shape}, names={self.names}), spread over several processes"
         return printing.table(self)
+
+    @property
+    def _at_hand(self) -> Solution | Deferred:
+        return vars(self)["_solution"]
 
     @property
     def _axis(self) -> int | None:
@@ -334,6 +339,9 @@ class Fit:
         if by is not None:
             raise TypeError("by= is for a fit of groups, and this is not one")
         return None
+
+
+finish_on_reading(Fit, "_solution")
 
 
 def _read_only(array: Any) -> Any:

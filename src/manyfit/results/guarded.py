@@ -1,4 +1,7 @@
-"""Arithmetic on NumPy or JAX arrays that keeps NaN out of the way, where it would spoil other fits' gradients."""
+"""Arithmetic on NumPy or JAX arrays that keeps NaN out of the way, where it would spoil other fits' gradients.
+
+NumPy has no gradients, and takes fewer passes.
+"""
 
 from typing import Any
 
@@ -22,9 +25,13 @@ def product(a: Any, b: Any) -> Any:
 def ratio(a: Any, b: Any) -> Any:
     """NaN unless b is positive."""
     xp = a.__array_namespace__()
+    if xp is np:
+        with np.errstate(all="ignore"):
+            quotient = np.asarray(a / b)
+        np.copyto(quotient, np.nan, where=b <= 0)
+        return quotient[()]
     holds = (b > 0) & ~xp.isnan(a)
-    with np.errstate(all="ignore"):
-        return xp.where(holds, filled(a) / xp.where(holds, b, 1), np.nan)[()]
+    return xp.where(holds, filled(a) / xp.where(holds, b, 1), np.nan)
 
 
 def root(a: Any) -> Any:
@@ -34,6 +41,9 @@ def root(a: Any) -> Any:
 
 def over_root(a: Any, b: Any) -> Any:
     xp = a.__array_namespace__()
+    if xp is np:
+        with np.errstate(all="ignore"):
+            return ratio(a, np.sqrt(b, dtype=a.dtype))
     return ratio(a, xp.where(b > 0, xp.sqrt(xp.where(b > 0, b, 1).astype(a.dtype)), 0))
 
 
@@ -43,6 +53,9 @@ def matmul(a: Any, b: Any) -> Any:
 
 def log(a: Any) -> Any:
     xp = a.__array_namespace__()
+    if xp is np:
+        with np.errstate(all="ignore"):
+            return np.log(a)
     return xp.where(a > 0, xp.log(xp.where(a > 0, a, 1)), xp.where(a == 0, -np.inf, np.nan))
 
 

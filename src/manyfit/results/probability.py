@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from manyfit.arithmetic import distributions
+from manyfit.batching import codes
 from manyfit.batching.backend import choose
 from manyfit.batching.floats import as_floats
 from manyfit.batching.host import Host
@@ -29,7 +30,7 @@ def critical_t(level: Any, dof: Any, dtype: np.dtype) -> Any:
     normal = max(-NormalDist().inv_cdf((1 - float(level)) / 2), float(level))
     if isinstance(dof, jax.Array):
         return _elementwise(distributions.t_quantile, dtype, math.log1p(-level), normal, dof)
-    distinct, place = np.unique(dof, return_inverse=True)
+    distinct, place = codes.encode(dof, "dof")
     return _elementwise(distributions.t_quantile, dtype, math.log1p(-level), normal, distinct)[place]
 
 

@@ -17,6 +17,7 @@ from jax import Array
 
 from manyfit.arithmetic import stacked
 from manyfit.arithmetic.stacked import apply, apply_transposed, inner, norm, stored
+from manyfit.arithmetic.sums import unfolded
 from manyfit.bases.layout import Layout
 from manyfit.moments.deviations import deviations
 from manyfit.moments.summary import Summary
@@ -59,10 +60,10 @@ def solve(layout: Layout, summary: Summary, ridge: Array | None) -> Solution:
 def factorise(layout: Layout, summary: Summary, ridge: Array | None = None) -> Factored:
     size, roundoff, least = layout.size, epsilon(layout.dtype) / 2, least_square(layout.dtype)
     is_centred, summary = summary.origin is not None, summary.with_origin(layout)
-    whole = summary.gram
+    whole = unfolded(summary.products, 1 + len(layout.summed))
     gram, weight = penalised(layout, whole[:size, :size], summary.origin, ridge), whole[0, 0]
     deviation = deviations(layout, whole[:size, :size], summary.origin, is_centred)
-    all_lengths = stored(jnp.sqrt(stacked.diagonal(whole)[:-1]))
+    all_lengths = stored(jnp.sqrt(stacked.diagonal(whole)))
     errors, lengths = column_errors(layout, summary, all_lengths), all_lengths[:size]
     if ridge is not None:
         lengths = stored(jnp.sqrt(stacked.diagonal(gram)))

@@ -77,6 +77,10 @@ class Method:
         return Method("auto", self.descent, self.ridge, self.lasso, self.nonnegative)
 
     @property
+    def is_default(self) -> bool:
+        return self.name == "auto" and not (self.is_penalised or self._of_ordinary_fits())
+
+    @property
     def is_penalised(self) -> bool:
         return self.ridge is not None or self.lasso is not None
 

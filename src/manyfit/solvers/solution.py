@@ -3,6 +3,7 @@
 With q working columns A and p reported coefficients, fitted values are `level + A @ working`.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -91,6 +92,18 @@ class Estimate(NamedTuple):
 class Solution(NamedTuple):
     geometry: Geometry
     estimate: Estimate
+
+    @property
+    def coef(self) -> Any:
+        return self.estimate.coef
+
+    @property
+    def status(self) -> Any:
+        return self.estimate.status
+
+    def mapped(self, change: Callable[[Any], Any]) -> "Solution":
+        """`change` takes any tree of arrays."""
+        return change(self)
 
     def with_origin(self, origin: Any, level: Any) -> "Solution":
         return Solution(self.geometry._replace(origin=origin), self.estimate._replace(level=level))

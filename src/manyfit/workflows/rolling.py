@@ -1,7 +1,8 @@
 """A fit for each trailing window."""
 
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -11,10 +12,12 @@ from manyfit.batching import columns, moving, progress, shapes
 from manyfit.batching.host import Host
 from manyfit.batching.inputs import Predictors
 from manyfit.batching.learning import fixed_plan
+from manyfit.batching.tiling import Tiling
 from manyfit.batching.windows import Windows
 from manyfit.calls import Call
 from manyfit.fitting import one_series_per_column
 from manyfit.results.fit import Fit
+from manyfit.solvers.solution import Solution
 from manyfit.status import Status, warn_of_failures
 
 
@@ -53,16 +56,20 @@ def rolling(
     rows = call.rows_as_fits()
     design = call.design(rows)
     with progress.shown(options.get("progress", False)):
-        solution = moving.solve(call.backend, design, rows, windows, call.method, min(least, 2**31 - 1), call.batch)
-    _warn_but_for_the_start(solution.estimate.status, windows, least)
+        tiling = Tiling(call.backend, design, rows, windows, call.method, min(least, 2**31 - 1), call.batch)
+        solution = moving.solve(tiling)
+    _warn_but_for_the_start(solution.status, windows, least)
     result = replace(call, model=replace(call.model, is_decayed=halflife is not None)).result(
         design, solution, shaped=True
     )
     if (axis := call.aligned.axis) is None:
         return result
-    return jax.tree.map(lambda array: array.__array_namespace__().moveaxis(array, len(call.batch) - 1, axis), result)
+    rows_axis = len(call.batch) - 1
+    moved = partial(jax.tree.map, lambda array: array.__array_namespace__().moveaxis(array, rows_axis, axis))
+    return Fit(cast(Solution, result._at_hand.mapped(moved)), moved(result._design), result._model)
 
 
 def _warn_but_for_the_start(status: np.ndarray, windows: Windows, least: int) -> None:
-    status = status.astype(np.int8).ravel()
-    warn_of_failures(status * ~(windows.is_early(least - 1) & (status == np.int8(Status.EMPTY))))
+    status, early = status.astype(np.int8, "C").ravel(), windows.early(least - 1)
+    status[early[status[early] == int(Status.EMPTY)]] = Status.OK
+    warn_of_failures(status)

@@ -1,0 +1,127 @@
+"""Moving windows in tiles, each about one origin, and the ways back to the rows of single windows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from manyfit.bases.design import Design
+from manyfit.bases.layout import Layout
+from manyfit.batching import cutting, on_host, ragged
+from manyfit.batching.host import Host
+from manyfit.batching.members import Members
+from manyfit.batching.operands import Computed, Operand, for_each_fit
+from manyfit.batching.ranges import Ranges
+from manyfit.batching.slots import results_for
+from manyfit.batching.task import Task
+from manyfit.batching.windows import Tiles, Windows
+from manyfit.moments import merging, sliding
+from manyfit.moments.rows import Rows
+from manyfit.moments.summary import Summary
+from manyfit.solvers import method as methods
+from manyfit.solvers.method import Method
+from manyfit.solvers.solution import Solution
+from manyfit.status import Status
+
+WIDEST_TILE = 32  # A window then adds few enough terms in sequence, and counts them in few enough bits.
+
+
+class Tiling:
+    """`rows` has each row as a fit, and `shape` is theirs. Windows of under `least` rows are empty."""
+
+    def __init__(
+        self,
+        host: Host,
+        design: Design,
+        rows: Rows,
+        windows: Windows,
+        method: Method,
+        least: int,
+        shape: tuple[int, ...],
+    ) -> None:
+        if (order := windows.order) is not None:
+            rows = jax.tree.map(lambda operand: for_each_fit(operand.take(order), len(order)), rows)
+        self.host, self.design, self.rows, self.windows, self.method = host, design, rows, windows, method
+        task = on_host.solving(host, design.layout, method)
+        self.least = np.int32(least)
+        self.solving = task._replace(kernel=solve_if_full, fit_bytes=task.fit_bytes // 2)
+        (widest,), _ = cutting.cpu_sizes([self.solving._replace(lanes=WIDEST_TILE)])
+        self.tiles = windows.tiles(min(widest, cutting.power_of_two(int(2 * (windows.typical_size() + 1) / 3))))
+        self.ranges = Ranges(host, design, rows, on_host.summing_for(host, design, rows), windows.decay)
+        self.cores, self.results = self.ranges.nodes(self.tiles.cores), results_for(self.tiles, order, shape)
+
+    def task(self, kernel: Callable[..., Any], first: Any, *more: Any) -> Task:
+        """In blocks of whole tiles. The kernel gets `least` as its second argument."""
+        lanes = max(self.solving.lanes or 1, self.tiles.width)
+        return self.solving._replace(
+            kernel=kernel, arguments=(first, self.least, *more), lanes=lanes, has_long_chunks=True
+        )
+
+    def run(self, kernel: Callable[..., Any]) -> Any:
+        """The results of a kernel that takes the design, `least`, a `sliding.Tile` and the method."""
+        method = _for_rows(self.method, self.results.row_of_slot).on_summary
+        task = self.task(kernel, self.design, _tile(self.tiles, self.cores, self.rows), method)
+        return self.host.run([task], len(self.cores) * self.tiles.width, self.results.placement)
+
+    def adrift(self, status: np.ndarray) -> np.ndarray:
+        """The results that count, but whose tile's core has no usable row, and so gave no origin."""
+        (hollow,) = np.nonzero(merging.split(self.design, self.cores.T)[1].counts[0] == 0)
+        chosen = self.results.of_tiles(hollow)
+        return chosen[status[chosen] < Status.EMPTY]
+
+    def solve_alone(self, chosen: np.ndarray) -> Solution:
+        """Each of these results about its own origin."""
+        nodes = for_each_fit(self.ranges.nodes(self.members_of(chosen)), len(chosen))
+        method = _for_rows(self.method, lambda fits: self.results.row_of(chosen[fits])).on_summary
+        tasks = [
+            Task(merging.summarise_nodes, (self.design, nodes), self.solving.fit_bytes, True, lanes=self.solving.lanes),
+            self.solving._replace(arguments=(self.design.layout, method, self.least)),
+        ]
+        return self.host.run(tasks, len(chosen))
+
+    def doubts(self, chosen: np.ndarray | None = None) -> ragged.Doubts:
+        """For a solution of all results, or of the `chosen` ones."""
+
+        def among_all(fits: np.ndarray) -> np.ndarray:
+            return fits if chosen is None else chosen[fits]
+
+        method = _for_rows(self.method, lambda fits: self.results.row_of(among_all(fits)))
+        return ragged.Doubts(self.host, self.design, self.rows, lambda fits: self.members_of(among_all(fits)), method)
+
+    def members_of(self, chosen: np.ndarray) -> Members:
+        return self.windows.members(self.results.place_of(chosen))
+
+
+def solve_if_full(layout: Layout, summary: Summary, method: Method, least: Any) -> Solution:
+    geometry, estimate = methods.solve(
+        layout, summary._replace(nobs=jnp.where(summary.nobs < least, 0, summary.nobs)), method
+    )
+    return Solution(geometry._replace(nobs=summary.nobs), estimate)
+
+
+def _for_rows(method: Method, row_of: Callable[[np.ndarray], np.ndarray]) -> Method:
+    """Each fit takes any penalty from the row that `row_of` gives for it."""
+
+    def gathered(leaf: Any) -> Any:
+        if not isinstance(leaf, Operand):
+            return leaf
+        return leaf.gathered(lambda fits: row_of(np.r_[fits])) if leaf.array.size else np.zeros(1, leaf.dtype)
+
+    return jax.tree.map(gathered, method)
+
+
+def _tile(tiles: Tiles, cores: np.ndarray, rows: Rows) -> sliding.Tile:
+    (width, members, reach, _, heads, tails), dtype = tiles, cores.dtype
+    firsts = members.starts - width, members.stops - 1
+    head, tail = (jax.tree.map(lambda operand, first=first: operand.runs(first, width), rows) for first in firsts)
+    tile = sliding.Tile(cores, head, tail, reach.astype(np.int32), heads, tails)  # type: ignore[arg-type]
+    if decay := members.decay:
+
+        def steps(chosen: Any) -> np.ndarray:
+            places = np.concatenate([first[chosen, None] + np.arange(width) for first in firsts], 1)
+            return decay.between(np.c_[places[:, :1], places[:, :-1]], places, dtype)
+
+        tile = tile._replace(decay=Computed(steps, (2 * width,), dtype))
+    return jax.tree.map(lambda operand: operand.for_every(width), for_each_fit(tile, len(cores)))
