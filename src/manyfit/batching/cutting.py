@@ -36,7 +36,8 @@ def cpu_sizes(tasks: Sequence[Task]) -> tuple[list[int], int]:
         return min(task.lanes, capacity) if capacity >= FEWEST_LANES else 1
 
     blocks = list(map(block, tasks))
-    return [size if task.lanes else min(size, blocks[-1]) for task, size in zip(tasks, blocks, strict=True)], capacity
+    blocks = [size if task.lanes else min(size, blocks[-1]) for task, size in zip(tasks, blocks, strict=True)]
+    return blocks, capacity - capacity % blocks[-1]
 
 
 def device_sizes(tasks: Sequence[Task], fits: int, device: Any) -> tuple[list[int], int]:

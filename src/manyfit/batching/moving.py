@@ -29,7 +29,7 @@ from manyfit.solvers.method import Method
 from manyfit.solvers.solution import Solution
 from manyfit.status import Status
 
-MANY = 2**18  # Fewer windows take too little time to be worth compiling a second program.
+MANY = 2**22  # Numbers in all solutions, roughly. Fewer take too little time to be worth compiling a second program.
 
 
 class Brief(NamedTuple):
@@ -45,7 +45,8 @@ class Brief(NamedTuple):
 
 def solve(tiling: Tiling) -> Solution | Deferred:
     """The result has the shape of the rows."""
-    return _in_brief(tiling) if tiling.method.is_default and tiling.windows.edges[-1] >= MANY else _at_once(tiling)
+    numbers = tiling.windows.edges[-1] * (tiling.design.layout.size + 2) ** 2
+    return _in_brief(tiling) if tiling.method.is_default and numbers >= MANY else _at_once(tiling)
 
 
 def _at_once(tiling: Tiling) -> Solution:

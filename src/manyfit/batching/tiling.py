@@ -26,6 +26,8 @@ from manyfit.solvers.solution import Solution
 from manyfit.status import Status
 
 WIDEST_TILE = 32  # A window then adds few enough terms in sequence, and counts them in few enough bits.
+# The steps of so small a fit are mostly overhead in fewer. A power of two would crowd a few sets of the cache.
+LINE_LANES = 25 * WIDEST_TILE
 
 
 class Tiling:
@@ -54,7 +56,7 @@ class Tiling:
 
     def task(self, kernel: Callable[..., Any], first: Any, *more: Any) -> Task:
         """In blocks of whole tiles. The kernel gets `least` as its second argument."""
-        lanes = max(self.solving.lanes or 1, self.tiles.width)
+        lanes = LINE_LANES if self.design.layout.size <= 2 else max(self.solving.lanes or 1, self.tiles.width)
         return self.solving._replace(
             kernel=kernel, arguments=(first, self.least, *more), lanes=lanes, has_long_chunks=True
         )
