@@ -44,7 +44,8 @@ def inner(left: Array, right: Array, axis: int = 0) -> Array:
 def sums(*terms: Array) -> list[Array]:
     """Several sums over the first axis as one step: every step costs time to compile."""
     terms = tuple(jnp.broadcast_arrays(*terms))
-    return lax.reduce(terms, (np.zeros((), terms[0].dtype),) * len(terms), lambda a, b: tuple(map(lax.add, a, b)), (0,))
+    zeros = (np.zeros((), terms[0].dtype),) * len(terms)
+    return list(lax.reduce(terms, zeros, lambda a, b: tuple(map(lax.add, a, b)), (0,)))
 
 
 def norm(vector: Array, axis: int = 0) -> Array:

@@ -23,6 +23,8 @@ from manyfit.solvers.solution import Doubt, Solution
 from manyfit.solvers.through_zero import mix
 from manyfit.status import Status
 
+FEW = 6  # Up to this many coefficients, one pass that reads w once for them all is the faster step.
+
 
 @dataclass(frozen=True)
 class GradientDescent:
@@ -216,15 +218,7 @@ def _descend(bowl: _Bowl, settings: Settings, active: Array) -> _Walk:
     walk = _Walk(zero, -bowl.pull, zero, zero[0], counter, active & is_short(zero, -bowl.pull), losses)
     if settings.stop_at is None and not (settings.momentum or settings.history):
         # Nothing needs watching on the way, unless a fit overflows: those alone are walked again.
-        identity = jnp.eye(len(zero), dtype=zero.dtype)[..., None]
-        keep, add = stored((identity - rate * bowl.curvature, rate * bowl.pull))
-
-        def step(w: Array) -> Array:
-            return stored(inner(keep, w[:, None]) + add)
-
-        # Two steps a turn, so that neither has to copy its result.
-        w = jnp.where(settings.max_steps % 2 == 1, add, 0)
-        w = lax.fori_loop(np.int32(0), settings.max_steps // 2, lambda _, w: step(step(w)), w)
+        w = _plain_steps(bowl, rate, settings.max_steps)
         half_gradient = bowl.half_gradient(w)
         done = active & (inner(w, w) + abs(inner(w, half_gradient)) < jnp.inf)
         walk = walk._replace(
@@ -234,3 +228,18 @@ def _descend(bowl: _Bowl, settings: Settings, active: Array) -> _Walk:
             active=active & ~done,
         )
     return lax.while_loop(lambda s: (s[0] < settings.max_steps) & s[1].active.any(), advance, (jnp.int32(0), walk))[1]
+
+
+def _plain_steps(bowl: _Bowl, rate: Array, count: Array) -> Array:
+    """Each step takes w to `keep @ w + add`. The loop carries the product."""
+    size = len(bowl.pull)
+    keep, add = stored((jnp.eye(size, dtype=bowl.pull.dtype)[..., None] - rate * bowl.curvature, rate * bowl.pull))
+
+    def step(product: Any) -> Any:
+        w = jnp.asarray(product) + add
+        return stored(stacked.sums(*(keep[:, k] * w for k in range(size))) if size <= FEW else inner(keep, w[:, None]))
+
+    # Two steps a turn, so that neither has to copy its result.
+    first = jnp.where(count % 2 == 1, 0, -add)
+    last = lax.fori_loop(np.int32(0), count // 2, lambda _, w: step(step(w)), list(first) if size <= FEW else first)
+    return jnp.asarray(last) + add
