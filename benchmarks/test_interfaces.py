@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -119,7 +120,14 @@ polars.read_csv({str(source)!r}).group_by("key").agg(polars_ds.lin_reg("a", "b",
 
 
 @pytest.mark.parametrize(
-    "options", [{"window": 2000}, {}, {"halflife": 30}, {"window": 60, "times": np.arange(2500.0)}], ids=str
+    "options",
+    [
+        {"window": 2000},
+        {},
+        {"halflife": 30},
+        {"window": 60, "times": np.random.default_rng(0).exponential(size=2500).cumsum()},
+    ],
+    ids=str,
 )
 def test_other_windows(race, report, options):
     x, y = workloads.rolling(1000, 2500, 20).arrays
@@ -127,3 +135,14 @@ def test_other_windows(race, report, options):
     seconds, short = race(lambda: mf.rolling(x, y, **options), {"short": lambda: mf.rolling(x, y, window=20)}, rounds=2)
     kind = ", ".join(name if name == "times" else f"{name}={value}" for name, value in options.items()) or "expanding"
     report("Windows on 1,000 × 2,500", {"Kind": kind, "Time against window=20": f"{seconds / short['short']:.2f}"})
+
+
+@pytest.mark.parametrize("name", ["nobs", "stderr"])
+def test_statistics_of_windows(race, report, name):
+    x, y = workloads.rolling(1000, 2500, 20).arrays
+    call = partial(mf.rolling, x, y, window=20)
+    seconds, bare = race(lambda: getattr(call(), name), {"bare": call}, rounds=2)
+    report(
+        "Windows on 1,000 × 2,500",
+        {"Kind": f"window=20, and its {name}", "Time against window=20": f"{seconds / bare['bare']:.2f}"},
+    )

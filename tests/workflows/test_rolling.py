@@ -1,3 +1,4 @@
+import itertools
 import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -94,11 +95,12 @@ def test_a_penalty_for_each_row_along_another_axis(rng):
     assert_close(slopes, (dx * dy).sum(0) / ((dx * dx).sum(0) + ridge[-1]))
 
 
-def test_decay_with_no_weights_and_a_transform(rng):
-    x, y = rng.uniform(1, 3, (2, 90))
-    fit = mf.rolling(x, y, mf.log(), halflife=12)
-    wanted = [np.polyfit(np.log(x[:k]), y[:k], 1, w=0.5 ** (np.arange(k)[::-1] / 24))[::-1] for k in range(2, 91)]
-    assert_close(fit.coef[1:], wanted, 1e-9)
+@pytest.mark.parametrize(("window", "times"), [(None, None), (85, None), (85, np.arange(90))])
+def test_decay_with_no_weights_and_a_transform(rng, window, times):
+    (x, y), lag = rng.uniform(1, 3, (2, 90)), LAG[1:90, :90]
+    fit = mf.rolling(x, y, mf.log(), halflife=12, window=window, times=times, min_rows=2)
+    roots = np.where((lag >= 0) & (lag < (window or 90)), 0.5 ** (lag / 24), 0)
+    assert_close(fit.coef[1:], [np.polyfit(np.log(x), y, 1, w=w)[::-1] for w in roots], 1e-9)
 
 
 @pytest.mark.parametrize("window", [3, 47])
@@ -130,10 +132,12 @@ def test_deferred_statistics_are_those_of_the_rows_as_they_were(rng, deferring):
 def test_long_series_in_any_order_with_a_penalty_for_each_row(rng):
     (x, y), ridge, order = rng.normal(size=(2, 2, 40_000)), rng.uniform(1, 2, (2, 40_000)), rng.permutation(40_000)
     dx, dy = (v - v.mean(-1, keepdims=True) for v in np.lib.stride_tricks.sliding_window_view([x, y], 50, -1))
-    for rows in (np.arange(40_000), order):
-        fit = mf.rolling(x[:, rows], y[:, rows], window=50, times=rows, ridge=ridge[:, rows])
-        slopes = fit.coef[:, np.argsort(rows)[49:], 1]
-        np.testing.assert_allclose(slopes, (dx * dy).sum(-1) / ((dx * dx).sum(-1) + ridge[:, 49:]), 1e-10, 1e-12)
+    # Where the first two rows tie, the windows are not those of a count.
+    for rows, first in itertools.product((np.arange(40_000), order), (0, 1)):
+        fit = mf.rolling(x[:, rows], y[:, rows], window=50, times=np.maximum(rows, first), ridge=ridge[:, rows])
+        slopes = fit.coef[:, np.argsort(rows)[51:], 1]
+        wanted = (dx * dy).sum(-1) / ((dx * dx).sum(-1) + ridge[:, 49:])
+        np.testing.assert_allclose(slopes, wanted[:, 2:], 1e-10, 1e-12)
 
 
 @pytest.mark.core

@@ -31,6 +31,13 @@ class Decay(NamedTuple):
             dtype, copy=False
         )
 
+    def up_to(self, last: np.ndarray, length: int, present: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        """The weights of that many rows up to each of `last`, as of its `present`."""
+        back = np.arange(1 - length, 1)
+        if self.times is None and np.array_equal(last, present):
+            return np.broadcast_to(self.between(back, np.zeros(1), dtype), (len(last), length))
+        return self.between(last[:, None] + back, present[:, None], dtype)
+
 
 @dataclass(frozen=True)
 class Members:
@@ -91,7 +98,7 @@ class Members:
             given, dtype, present = rows.weights, rows.y.unit.dtype, self._present
 
             def weights(fits: Any) -> np.ndarray:
-                factor = decay.between(places(fits), present[fits, None], dtype)[..., None]
+                factor = decay.up_to(self.stops[fits] - 1, length, present[fits], dtype)[..., None]
                 return factor if given is None else factor * given.values.take(np.r_[fits]).real
 
             rows = replace(rows, weights=Reading(Computed(weights, (length, 1), dtype), Unit(dtype)))

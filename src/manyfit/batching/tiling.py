@@ -122,6 +122,9 @@ def _tile(tiles: Tiles, cores: np.ndarray, rows: Rows) -> sliding.Tile:
     if decay := members.decay:
 
         def steps(chosen: Any) -> np.ndarray:
+            if decay.times is None:  # All are alike but that across the core.
+                across = decay.between(members.starts[chosen, None] - 1, members.stops[chosen, None] - 1, dtype)
+                return np.where(np.arange(2 * width) == width, across, decay.between(np.zeros(1), np.ones(1), dtype))
             places = np.concatenate([first[chosen, None] + np.arange(width) for first in firsts], 1)
             return decay.between(np.c_[places[:, :1], places[:, :-1]], places, dtype)
 

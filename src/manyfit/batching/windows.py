@@ -57,10 +57,12 @@ class Windows:
         order = np.arange(rows) if order is None and used < rows else order
         ticks = None if clock is None else (clock.data if order is None else clock.data[order])
 
+        length = rows if window is None or ticks is not None else min(whole_number(window, "window", 1, 2**62), rows)
         ranges = None
         if ticks is not None:
             ranges = Members(*_by_time(ticks[:used], edges, None if window is None else _span(window, "window", tick)))
-        length = rows if window is None or ticks is not None else min(whole_number(window, "window", 1, 2**62), rows)
+            length = int(ranges.sizes.max(initial=1))
+            ranges = None if _are_counted(ranges, edges, length) else ranges
         half = None if halflife is None else float(_span(halflife, "halflife", tick))
         return Windows(
             np.append(_repeated(edges[:-1], series, used), series * used),
@@ -192,3 +194,11 @@ def _by_time(ticks: np.ndarray, edges: np.ndarray, span: Fraction | None) -> tup
     reach = min(ceil(span), 2**63 - 1) if ticks.dtype.kind == "i" else float(span)
     earliest = np.minimum(np.searchsorted(distinct, distinct - reach, "right")[rank], rank)
     return np.searchsorted(keys, series * len(distinct) + earliest), stops
+
+
+def _are_counted(ranges: Members, edges: np.ndarray, length: int) -> bool:
+    """Whether each holds the last `length` rows of its series, as with evenly spaced times. That is faster."""
+    sizes = np.diff(edges)
+    early = np.minimum(sizes, length)
+    most = (early * (early + 1) // 2 + (sizes - early) * length).sum()
+    return bool(ranges.sizes.sum() == most) and np.array_equal(ranges.stops, np.arange(len(ranges)) + 1)
