@@ -11,7 +11,7 @@ import statsmodels.api as sm
 
 import manyfit as mf
 from tests import exact
-from tests.checks import assert_close, assert_keeps_promise, powers, with_ones
+from tests.checks import assert_close, assert_keeps_promise, flagged, powers, with_ones
 
 
 @pytest.mark.parametrize("constant", ["intercept", "own column", "full dummies", "none"])
@@ -149,3 +149,10 @@ def test_repr_is_a_short_table(grid):
     lines = repr(grid).splitlines()
     assert lines[0] == "Fit: 12 fits of shape (3, 4), 12 OK"
     assert len(lines) == 9 and lines[5] == "..." and lines[-1].startswith("2,3")
+
+
+def test_settings_for_debugging_change_nothing_and_an_empty_fit_is_quiet():
+    with jax.debug_nans(True), jax.disable_jit(), flagged():
+        fit = mf.fit([2, 5, 7, 8], [[1, 2, 3, 3], [np.nan] * 4])
+    assert_close(fit.coef[:, 1], [5 / 14, np.nan])
+    assert np.isnan(fit.bic).tolist() == [False, True]

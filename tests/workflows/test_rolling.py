@@ -204,7 +204,26 @@ def test_keys_that_fill_a_narrow_type_and_no_keys_at_all():
     assert mf.rolling([], [], window=4, by=np.arange(0)).shape == (0,)
 
 
-def test_rows_with_no_time_have_no_window():
+@pytest.mark.parametrize("options", [{"cov": "hc0"}, {"halflife": 2}])
+def test_rows_with_no_time_have_no_window(options):
     with flagged():
-        fit = mf.rolling(np.arange(4.0), [1, 3, 2, 5], window=2, times=np.full(4, np.nan), cov="hc0")
+        fit = mf.rolling(np.arange(4.0), [1, 3, 2, 5], window=2, times=np.full(4, np.nan), **options)
     assert (fit.status == Status.EMPTY).all() and np.isnan(fit.stderr).all()
+
+
+@pytest.mark.parametrize(("groups", "rows"), [(2, 103), (7, 100), (2, 3)])
+@pytest.mark.parametrize("by_time", [False, True])
+def test_sorted_groups_of_one_size(rng, groups, rows, by_time, either_way):
+    (x, y), (keys, times) = rng.normal(size=(2, groups * rows)), np.divmod(np.arange(groups * rows), rows)
+    fit = mf.rolling(x, y, window=3, min_rows=3, by=keys, times=times if by_time else None)
+    wanted = [np.polyfit(x[k - 2 : k + 1], y[k - 2 : k + 1], 1)[::-1] for k in np.flatnonzero(times >= 2)]
+    assert_close(fit.coef[times >= 2], wanted, 1e-9)
+    assert (fit.nobs == np.minimum(times + 1, 3)).all()
+
+
+def test_a_fit_of_jax_arrays_is_the_same_wherever_it_is_first_read(rng, deferring):
+    x, y = rng.normal(size=(2, 90, 2))
+    with jax.enable_x64(True):
+        fit = mf.rolling(jax.numpy.asarray(x), jax.numpy.asarray(y), window=47, axis=0)
+    jax.jit(lambda: fit.nobs)()
+    assert_close(np.asarray(fit.coef)[-1, 0], np.polyfit(x[-47:, 0], y[-47:, 0], 1)[::-1])

@@ -103,7 +103,7 @@ class Host:
         def work(k: int) -> None:
             chunk, pipeline = chunks[k], pipelines[k % len(pipelines)]
             packs: Any = None
-            with self.precision(), _allowing_nan():
+            with self.precision(), _without_debugging():
                 for turn, (program, stage, leaves) in enumerate(zip(pipeline, stages, inputs, strict=True)):
                     counts, windows, _ = _windows(turn, stage, leaves, chunk, capacity, filled)
                     packs = program(counts, windows, packs)
@@ -130,7 +130,7 @@ class Host:
         def work(k: int) -> None:
             leaves, span = list(map(_borrowable, jax.tree.leaves(tasks[k].arguments))), spans[k]
             (program,) = pipelines[k % len(pipelines)]
-            with self.precision(), _allowing_nan(), np.errstate(all="ignore"):
+            with self.precision(), _without_debugging(), np.errstate(all="ignore"):
                 for chunk in cutting.tally_chunks(span, capacity, block, operands, spans[-1].stop):
                     counts, windows, is_copied = _windows(0, stage, leaves, chunk, capacity, 1)
                     counts[-2] = chunk.start > span.start
@@ -171,13 +171,13 @@ def _stage(task: Task, leaves: list[Any], structure: Any, block: int) -> program
     return programs.Stage(task.kernel, structure, forms, block, task.fits_last, task.reorders)
 
 
-def _allowing_nan() -> AbstractContextManager[Any]:
-    """NaN is an ordinary result here, even for a user who has JAX stop at it."""
-    if not (jax.debug_nans.value or jax.debug_infs.value):
+def _without_debugging() -> AbstractContextManager[Any]:
+    """NaN is an ordinary result here, and programs run compiled, however a user has set JAX to debug their own."""
+    if not (jax.debug_nans.value or jax.debug_infs.value or jax.config.jax_disable_jit):
         return nullcontext()
     stack = ExitStack()
-    stack.enter_context(jax.debug_nans(False))
-    stack.enter_context(jax.debug_infs(False))
+    for setting in (jax.debug_nans, jax.debug_infs, jax.disable_jit):
+        stack.enter_context(setting(False))
     return stack
 
 

@@ -1,7 +1,7 @@
 """Solving moving windows: all at once, or their coefficients now and the rest of their solutions when it is read.
 
 A window has so few rows of its own that writing its solution to fresh memory costs more than finding it.
-Its summary is under half as large.
+Its summary is about half as large.
 """
 
 from collections.abc import Sequence
@@ -30,6 +30,7 @@ from manyfit.solvers.solution import Solution
 from manyfit.status import Status
 
 MANY = 2**22  # Numbers in all solutions, roughly. Fewer take too little time to be worth compiling a second program.
+WIDEST = 6  # With more columns, solving twice costs more than writing less saves.
 
 
 class Brief(NamedTuple):
@@ -45,8 +46,11 @@ class Brief(NamedTuple):
 
 def solve(tiling: Tiling) -> Solution | Deferred:
     """The result has the shape of the rows."""
-    numbers = tiling.windows.edges[-1] * (tiling.design.layout.size + 2) ** 2
-    return _in_brief(tiling) if tiling.method.is_default and numbers >= MANY else _at_once(tiling)
+    size = tiling.design.layout.size
+    is_worth_it = size <= WIDEST and tiling.windows.edges[-1] * (size + 2) ** 2 >= MANY
+    # JAX arrays would take the precision, and any trace, of whoever first read them.
+    can_wait = tiling.method.is_default and not tiling.host.gives_jax
+    return _in_brief(tiling) if is_worth_it and can_wait else _at_once(tiling)
 
 
 def _at_once(tiling: Tiling) -> Solution:
@@ -57,7 +61,7 @@ def _at_once(tiling: Tiling) -> Solution:
     return tiling.results.shaped(tiling.doubts().settle(solution))
 
 
-def _in_brief(tiling: Tiling) -> Deferred:
+def _in_brief(tiling: Tiling) -> Solution | Deferred:
     results, origins = tiling.results, merging.split(tiling.design, tiling.cores.T)[0].T
     brief: Brief = tiling.run(_brief_of_tiles)
     brief = brief._replace(coef=brief.coef.array)
@@ -76,6 +80,8 @@ def _in_brief(tiling: Tiling) -> Deferred:
 
     task = tiling.task(_rest_of, tiling.design.layout)
     finish = partial(_finish, tiling.host, task, results, brief, origins, patches)
+    if len(adrift) + len(doubtful) > len(brief.status) // 3:  # Waiting would save no memory.
+        return finish()
     return Deferred(results.shaped(brief.coef), results.shaped(brief.status), finish)
 
 

@@ -49,7 +49,7 @@ def results_for(tiles: Tiles, order: np.ndarray | None, shape: tuple[int, ...]) 
 
 
 class _InSlots:
-    """Where all series have as many slots, the results stay in those, and a view leaves out the spare ones."""
+    """Where each series is a line of the batch, the results stay in their slots. A view leaves spare ones out."""
 
     placement = None
 

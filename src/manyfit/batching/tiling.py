@@ -26,7 +26,7 @@ from manyfit.solvers.solution import Solution
 from manyfit.status import Status
 
 WIDEST_TILE = 32  # A window then adds few enough terms in sequence, and counts them in few enough bits.
-# The steps of so small a fit are mostly overhead in fewer. A power of two would crowd a few sets of the cache.
+# The fits in a block of lines: enough to hide each step's overhead. A power of two would crowd a few sets of the cache.
 LINE_LANES = 25 * WIDEST_TILE
 
 

@@ -26,7 +26,7 @@ class Tiles(NamedTuple):
     width: int
     cores: Members
     reach: np.ndarray
-    slots: np.ndarray | None  # That of each window; None if all series have the same number of slots and of rows.
+    slots: np.ndarray | None  # That of each window; None if each series is a whole line of the batch, in order.
     heads: np.ndarray | None = None
     tails: np.ndarray | None = None
 
@@ -39,9 +39,10 @@ class Tiles(NamedTuple):
 class Windows:
     """One for each place in the list. Rows that have no key or no time come after the last edge, and have none."""
 
+    rows: int  # Along the last axis of the batch. With keys, several series share them.
     edges: np.ndarray  # Where each series starts, and where the last ends.
     order: np.ndarray | None  # The row at each place, unless it is that place.
-    length: int  # Of a full window, where windows are counted in rows; ...
+    length: int  # Of a full window, where one count of rows describes them all, as it may with times; ...
     ranges: Members | None  # ... else the rows of each, for the first series of the batch: all have the same times.
     decay: Decay | None
 
@@ -65,13 +66,14 @@ class Windows:
             ranges = None if _are_counted(ranges, edges, length) else ranges
         half = None if halflife is None else float(_span(halflife, "halflife", tick))
         return Windows(
+            rows,
             np.append(_repeated(edges[:-1], series, used), series * used),
             None
             if order is None
             else np.concatenate([_repeated(part, series, rows) for part in np.split(order, [used])]),
             max(length, 1),
             ranges,
-            None if half is None else Decay(None if ticks is None else np.tile(ticks[:used], series), half),
+            None if half is None else Decay(None if ticks is None or not used else np.tile(ticks[:used], series), half),
         )
 
     def members(self, places: np.ndarray) -> Members:
@@ -110,7 +112,7 @@ class Windows:
         starts = np.maximum(first + width - self.length, edge)
         cores = Members(starts, np.minimum(first + 1, pieces.stops), decay=self.decay)
         slots = None
-        if self.order is not None or len(np.unique(sizes)) != 1:
+        if self.order is not None or np.unique(sizes).tolist() != [self.rows]:
             slots = np.arange(self.edges[-1]) + np.repeat(np.arange(len(first)) * width - first, pieces.sizes)
         return Tiles(width, cores, starts - np.maximum(first + 1 - self.length, edge), slots)
 

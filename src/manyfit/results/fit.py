@@ -169,7 +169,7 @@ class Fit:
     @property
     def bic(self) -> Any:
         """The Bayesian information criterion, counting `rank` parameters."""
-        return self._deviance + self.rank * log(self.nobs.astype(self.coef.dtype))
+        return self._deviance + product(log(self.nobs.astype(self.coef.dtype)), self.rank)
 
     @property
     def standardized(self) -> Any:
