@@ -29,8 +29,8 @@ from manyfit.solvers.method import Method
 from manyfit.solvers.solution import Solution
 from manyfit.status import Status
 
-MANY = 2**22  # Numbers in all solutions, roughly. Fewer take too little time to be worth compiling a second program.
-WIDEST = 6  # With more columns, solving twice costs more than writing less saves.
+MANY = 2**18  # Fewer windows take too little time to be worth compiling a second program.
+WIDEST = 3  # Working columns. With more, solving twice costs more than writing less saves.
 
 
 class Brief(NamedTuple):
@@ -46,8 +46,7 @@ class Brief(NamedTuple):
 
 def solve(tiling: Tiling) -> Solution | Deferred:
     """The result has the shape of the rows."""
-    size = tiling.design.layout.size
-    is_worth_it = size <= WIDEST and tiling.windows.edges[-1] * (size + 2) ** 2 >= MANY
+    is_worth_it = tiling.design.layout.size <= WIDEST and tiling.windows.edges[-1] >= MANY
     # JAX arrays would take the precision, and any trace, of whoever first read them.
     can_wait = tiling.method.is_default and not tiling.host.gives_jax
     return _in_brief(tiling) if is_worth_it and can_wait else _at_once(tiling)
