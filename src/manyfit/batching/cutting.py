@@ -27,7 +27,7 @@ def cpu_sizes(tasks: Sequence[Task]) -> tuple[list[int], int]:
     """The fits in each task's blocks, and in a chunk. Neither depends on the size of the batch."""
     budget = min(CHUNK_BYTES, ALL_THREADS_BYTES // threads.cores())
     capacity = min(
-        MOST_FITS * (4 if tasks[0].has_long_chunks else 1),
+        MOST_FITS * (8 if tasks[0].has_long_chunks else 1),
         power_of_two(budget // max(task.fit_bytes * task.slowness for task in tasks)),
     )
 

@@ -91,6 +91,8 @@ class Host:
             blocks, capacity = cutting.cpu_sizes(tasks)
             workers = max(threads.cores(), len(self.devices))
             chunks = cutting.cpu_chunks(fits, capacity, max(blocks), operands, workers)
+            # These spend long enough waiting for Python and for fresh pages to leave room for one more.
+            workers += tasks[0].has_long_chunks and workers > 1
 
         stages = tuple(_stage(task, *parts, block) for task, parts, block in zip(tasks, flat, blocks, strict=True))
         pipelines = self._compiled(stages, capacity, len(chunks))

@@ -62,7 +62,7 @@ def _at_once(tiling: Tiling) -> Solution:
 
 def _in_brief(tiling: Tiling) -> Solution | Deferred:
     results, origins = tiling.results, merging.split(tiling.design, tiling.cores.T)[0].T
-    brief: Brief = tiling.run(_brief_of_tiles)
+    brief: Brief = tiling.run(_brief_of_tiles, share=1 / 2)
     brief = brief._replace(coef=brief.coef.array)
     results.blank_spare(brief)
 

@@ -35,10 +35,12 @@ class Ranges:
     summing: Summing
     decay: Decay | None
 
-    def nodes(self, members: Members) -> np.ndarray:
+    def nodes(self, members: Members, apart: int = 1) -> np.ndarray:
+        """If the ranges start that far `apart`, they are padded to as much, and so can be read in place."""
         longest = int(members.sizes.max(initial=0))
         if longest <= LONGEST_DIRECT:
-            return self._of_rows(members.starts, members.stops, max(power_of_two(2 * longest - 1), LEAF // 2)).table
+            length = max(power_of_two(2 * longest - 1), apart, LEAF // 2)
+            return self._of_rows(members.starts, members.stops, length).table
         # The rows before the first whole leaf, those after the last, and then at most two nodes of each level.
         first = np.minimum(-(-members.starts // LEAF) * LEAF, members.stops)
         last = np.maximum(members.stops // LEAF * LEAF, first)

@@ -52,7 +52,8 @@ class Tiling:
         (widest,), _ = cutting.cpu_sizes([self.solving._replace(lanes=WIDEST_TILE)])
         self.tiles = windows.tiles(min(widest, cutting.power_of_two(int(2 * (windows.typical_size() + 1) / 3))))
         self.ranges = Ranges(host, design, rows, on_host.summing_for(host, design, rows), windows.decay)
-        self.cores, self.results = self.ranges.nodes(self.tiles.cores), results_for(self.tiles, order, shape)
+        self.cores = self.ranges.nodes(self.tiles.cores, apart=self.tiles.width)
+        self.results = results_for(self.tiles, order, shape)
 
     def task(self, kernel: Callable[..., Any], first: Any, *more: Any) -> Task:
         """In blocks of whole tiles. The kernel gets `least` as its second argument."""
@@ -61,10 +62,11 @@ class Tiling:
             kernel=kernel, arguments=(first, self.least, *more), lanes=lanes, has_long_chunks=True
         )
 
-    def run(self, kernel: Callable[..., Any]) -> Any:
-        """The results of a kernel that takes the design, `least`, a `sliding.Tile` and the method."""
+    def run(self, kernel: Callable[..., Any], share: float = 1) -> Any:
+        """`kernel` takes the design, `least`, a `sliding.Tile` and the method. It gives that `share` of a solution."""
         method = _for_rows(self.method, self.results.row_of_slot).on_summary
         task = self.task(kernel, self.design, _tile(self.tiles, self.cores, self.rows), method)
+        task = task._replace(fit_bytes=int(share * task.fit_bytes))
         return self.host.run([task], len(self.cores) * self.tiles.width, self.results.placement)
 
     def adrift(self, status: np.ndarray) -> np.ndarray:
