@@ -44,7 +44,7 @@ def test_against_peers(race, report, name, size, by_hand, library):
     )
     for peer in others.values():
         np.testing.assert_allclose(call(), peer(), atol=1e-8)
-    ours, theirs = race(call, others)
+    ours, theirs = race(call, others, rounds=8)
 
     def ratio(is_library, target):
         fastest = min((peer.name for peer in workload.peers if peer.is_library == is_library), key=theirs.get)

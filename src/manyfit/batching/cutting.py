@@ -17,7 +17,7 @@ DEVICE_SHARE = (
     64  # Two chunks are in flight, each with temporaries of several times its size, beside what the user holds.
 )
 MOST_FITS = 2**14
-MOST_ROWS = 2**17  # In a chunk of a table. A table must be longer than a chunk to be read in place.
+MOST_ROWS = 2**18  # In a chunk of a table. A table must be longer than a chunk to be read in place.
 LONGEST_BLOCK = 256
 NARROW_ROW_BYTES = 256
 FEWEST_LANES = 64  # The compiler unrolls a shorter loop instead of vectorising it.
@@ -57,7 +57,7 @@ def tally_sizes(task: Task, operands: Sequence[Operand], on_accelerator: bool) -
     # A narrow block is filled a column at a time, so it should stay in the nearest cache.
     longest = FEWEST_LANES if task.fit_bytes <= NARROW_ROW_BYTES else LONGEST_BLOCK
     block = min(longest, power_of_two(COPY_BYTES // task.fit_bytes))
-    rows = power_of_two(COPY_BYTES // sum(operand.form.fit_bytes for operand in operands))
+    rows = power_of_two(CHUNK_BYTES // sum(operand.form.fit_bytes for operand in operands))
     return block, max(block, min(rows, MOST_ROWS))
 
 
