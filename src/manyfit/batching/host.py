@@ -175,7 +175,8 @@ def _stage(task: Task, leaves: list[Any], structure: Any, block: int) -> program
 
 def _without_debugging() -> AbstractContextManager[Any]:
     """NaN is an ordinary result here, and programs run compiled, however a user has set JAX to debug their own."""
-    if not (jax.debug_nans.value or jax.debug_infs.value or jax.config.jax_disable_jit):
+    is_eager = jax.config.jax_disable_jit  # type: ignore[attr-defined, unused-ignore]
+    if not (jax.debug_nans.value or jax.debug_infs.value or is_eager):
         return nullcontext()
     stack = ExitStack()
     for setting in (jax.debug_nans, jax.debug_infs, jax.disable_jit):
