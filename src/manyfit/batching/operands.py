@@ -14,9 +14,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from manyfit.arithmetic.readings import Reading
+from manyfit.batching import threads
 from manyfit.batching.buffers import BOUNDARY, reused
 from manyfit.batching.conversion import Values
 from manyfit.batching.storage import convert
+
+COPIED_AT_ONCE = 2**18  # Fits.
 
 
 class Form(NamedTuple):
@@ -191,11 +194,21 @@ class Operand:
 
     def _part(self, array: np.ndarray, fits: slice | np.ndarray) -> np.ndarray:
         batch = array.shape[: array.ndim - len(self.form.core)]
+        if isinstance(fits, slice):
+            if len(batch) == 1:
+                return array[fits]
+            # Finding each fit takes longer than copying a small one, so read whole lines where that wastes little.
+            line, count = max(prod(batch[1:]), 1), fits.stop - fits.start
+            first, skipped = divmod(fits.start, line)
+            if 0 < count <= line - skipped:
+                return self._part(array[first], slice(skipped, skipped + count))
+            if count >= 8 * line:
+                return array[first : -(-fits.stop // line)].reshape(-1, *self.form.core)[skipped : skipped + count]
+            fits = np.arange(fits.start, fits.stop)
         if len(batch) != 1:
-            return array[np.unravel_index(np.arange(fits.start, fits.stop) if isinstance(fits, slice) else fits, batch)]
+            return array[np.unravel_index(fits, batch)]
         # `take` is the faster, but would first copy the whole of an array that is not contiguous.
-        is_whole = array.flags.c_contiguous and array.flags.aligned
-        return array.take(fits, 0) if is_whole and not isinstance(fits, slice) else array[fits]
+        return array.take(fits, 0) if array.flags.c_contiguous and array.flags.aligned else array[fits]
 
 
 class _Made(Operand):
@@ -260,6 +273,19 @@ def for_each_fit(arrays: Any, fits: int, *, share: bool = True) -> Any:
         return result
 
     return jax.tree.map(operand, arrays)
+
+
+def copied(operands: Any, fits: int, order: np.ndarray | None) -> Any:
+    """In memory of their own, which every program can read in place; and in that `order`, if there is one."""
+    copies = jax.tree.map(lambda operand: np.empty((fits, *operand.form.core), operand.dtype), operands)
+
+    def copy_part(start: int) -> None:
+        part = slice(start, min(start + COPIED_AT_ONCE, fits))
+        for operand, target in zip(jax.tree.leaves(operands), jax.tree.leaves(copies), strict=True):
+            operand._read(part if order is None else order[part], target[part])
+
+    threads.for_each(range(0, fits, COPIED_AT_ONCE), copy_part, threads.cores())
+    return for_each_fit(copies, fits)
 
 
 def rows_in(reading: Reading) -> int:

@@ -11,12 +11,6 @@ from jax import Array, lax
 from manyfit.arithmetic.stacked import stored
 
 
-class Apart(NamedTuple):
-    """An array among a kernel's results that gets memory of its own, since it will outlive the others."""
-
-    array: Any
-
-
 class Slot(NamedTuple):
     pack: int
     start: int
@@ -39,18 +33,16 @@ class Packing(NamedTuple):
     @staticmethod
     def of(results: Any, lanes: int | None) -> "Packing":
         leaves, structure = jax.tree.flatten(results)
-        marked = jax.tree.leaves(results, lambda node: isinstance(node, Apart))
-        widths: dict[tuple[np.dtype, bool], int] = {}
+        widths: dict[np.dtype, int] = {}
         slots = {}
         # Single values lie side by side, where one step can compute several.
         for k, leaf in sorted(enumerate(leaves), key=lambda pair: pair[1].ndim > 1):
             core = leaf.shape[:-1] if lanes else leaf.shape[1:]
-            kind = leaf.dtype if leaf.dtype.kind == "f" else np.dtype(np.int32), isinstance(marked[k], Apart)
+            kind = leaf.dtype if leaf.dtype.kind == "f" else np.dtype(np.int32)
             start = widths.setdefault(kind, 0)
             slots[k] = Slot(list(widths).index(kind), start, core, leaf.dtype)
             widths[kind] += prod(core)
-        packs = tuple((dtype, width) for (dtype, _), width in widths.items())
-        return Packing(structure, tuple(slots[k] for k in range(len(leaves))), packs, lanes)
+        return Packing(structure, tuple(slots[k] for k in range(len(leaves))), tuple(widths.items()), lanes)
 
     def shapes(self, capacity: int) -> list[tuple[tuple[int, ...], np.dtype]]:
         lanes = self.lanes or 1

@@ -11,7 +11,6 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from manyfit.batching.operands import Operand
 from manyfit.batching.packing import Placement
 from manyfit.batching.windows import Tiles
 from manyfit.solvers.solution import Doubt, Solution
@@ -30,9 +29,6 @@ class Results(Protocol):
     def place_of(self, results: np.ndarray) -> np.ndarray: ...
 
     def tile_of(self, results: np.ndarray) -> np.ndarray: ...
-
-    def spread(self, of_tiles: Operand) -> Operand:
-        """For each result, or each run of them, the entry of its tile."""
 
     def of_tiles(self, tiles: np.ndarray) -> np.ndarray:
         """The results of their windows, in rising order."""
@@ -68,9 +64,6 @@ class _InSlots:
     def tile_of(self, results: np.ndarray) -> np.ndarray:
         return results // self.width
 
-    def spread(self, of_tiles: Operand) -> Operand:
-        return of_tiles.for_every(self.width)
-
     def of_tiles(self, tiles: np.ndarray) -> np.ndarray:
         return _slots_of(tiles, self.width)
 
@@ -105,9 +98,6 @@ class _InRows:
 
     def tile_of(self, results: np.ndarray) -> np.ndarray:
         return self.slots[self.place_of(results)] // self.width
-
-    def spread(self, of_tiles: Operand) -> Operand:
-        return of_tiles.gathered(lambda results: self.tile_of(np.r_[results]))
 
     def of_tiles(self, tiles: np.ndarray) -> np.ndarray:
         slots = _slots_of(tiles, self.width)

@@ -13,5 +13,6 @@ class Task(NamedTuple):
     fits_last: bool = False  # Where its results have their fits.
     reorders: bool = False  # Whether the compiler may reorder its additions.
     lanes: int | None = None  # The fits in a block, for a kernel that is vectorised across them.
-    has_long_chunks: bool = False  # For fits so small that setting a chunk up costs more than missing the cache.
+    # For fits so small that setting a chunk up costs more than missing the cache. Such chunks get a spare thread too.
+    has_long_chunks: bool = False
     slowness: int = 1  # Roughly its time per byte. Slow kernels get small chunks, to spread and to stop promptly.

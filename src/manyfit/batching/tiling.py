@@ -31,7 +31,10 @@ LINE_LANES = 25 * WIDEST_TILE
 
 
 class Tiling:
-    """`rows` has each row as a fit, and `shape` is theirs. Windows of under `least` rows are empty."""
+    """`rows` has each row as a fit, in the order of `windows`, and `shape` is theirs.
+
+    Windows of under `least` rows are empty.
+    """
 
     def __init__(
         self,
@@ -43,8 +46,6 @@ class Tiling:
         least: int,
         shape: tuple[int, ...],
     ) -> None:
-        if (order := windows.order) is not None:
-            rows = jax.tree.map(lambda operand: for_each_fit(operand.take(order), len(order)), rows)
         self.host, self.design, self.rows, self.windows, self.method = host, design, rows, windows, method
         task = on_host.solving(host, design.layout, method)
         self.least = np.int32(least)
@@ -53,20 +54,23 @@ class Tiling:
         self.tiles = windows.tiles(min(widest, cutting.power_of_two(int(2 * (windows.typical_size() + 1) / 3))))
         self.ranges = Ranges(host, design, rows, on_host.summing_for(host, design, rows), windows.decay)
         self.cores = self.ranges.nodes(self.tiles.cores, apart=self.tiles.width)
-        self.results = results_for(self.tiles, order, shape)
+        self.results = results_for(self.tiles, windows.order, shape)
 
-    def task(self, kernel: Callable[..., Any], first: Any, *more: Any) -> Task:
-        """In blocks of whole tiles. The kernel gets `least` as its second argument."""
-        lanes = LINE_LANES if self.design.layout.size <= 2 else max(self.solving.lanes or 1, self.tiles.width)
-        return self.solving._replace(
-            kernel=kernel, arguments=(first, self.least, *more), lanes=lanes, has_long_chunks=True
-        )
+    @property
+    def origins(self) -> np.ndarray:
+        """Those of each tile: of the atoms, then of y."""
+        return merging.split(self.design, self.cores.T)[0].T
 
     def run(self, kernel: Callable[..., Any], share: float = 1) -> Any:
         """`kernel` takes the design, `least`, a `sliding.Tile` and the method. It gives that `share` of a solution."""
         method = _for_rows(self.method, self.results.row_of_slot).on_summary
-        task = self.task(kernel, self.design, _tile(self.tiles, self.cores, self.rows), method)
-        task = task._replace(fit_bytes=int(share * task.fit_bytes))
+        task = self.solving._replace(
+            kernel=kernel,
+            arguments=(self.design, self.least, _tile(self.tiles, self.cores, self.rows), method),
+            fit_bytes=int(share * self.solving.fit_bytes),
+            lanes=LINE_LANES if self.design.layout.size <= 2 else max(self.solving.lanes or 1, self.tiles.width),
+            has_long_chunks=True,
+        )
         return self.host.run([task], len(self.cores) * self.tiles.width, self.results.placement)
 
     def adrift(self, status: np.ndarray) -> np.ndarray:

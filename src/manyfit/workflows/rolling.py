@@ -12,7 +12,6 @@ from manyfit.batching import columns, moving, progress, shapes
 from manyfit.batching.host import Host
 from manyfit.batching.inputs import Predictors
 from manyfit.batching.learning import fixed_plan
-from manyfit.batching.tiling import Tiling
 from manyfit.batching.windows import Windows
 from manyfit.calls import Call
 from manyfit.fitting import one_series_per_column
@@ -56,8 +55,7 @@ def rolling(
     rows = call.rows_as_fits()
     design = call.design(rows)
     with progress.shown(options.get("progress", False)):
-        tiling = Tiling(call.backend, design, rows, windows, call.method, min(least, 2**31 - 1), call.batch)
-        solution = moving.solve(tiling)
+        solution = moving.solve(call.backend, design, rows, windows, call.method, min(least, 2**31 - 1), call.batch)
     _warn_but_for_the_start(solution.status, windows, least)
     result = replace(call, model=replace(call.model, is_decayed=halflife is not None)).result(
         design, solution, shaped=True
