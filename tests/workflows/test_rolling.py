@@ -10,7 +10,7 @@ import pytest
 
 import manyfit as mf
 from manyfit import Status
-from manyfit.batching import moving
+from manyfit.batching import moving, ranges
 from tests.checks import assert_close, assert_keeps_promise, flagged, powers
 
 ROWS = 256
@@ -56,8 +56,10 @@ def assert_agrees_with_separate_fits(fit, x, y, weights, in_window, least=3, **o
     return fit, wanted
 
 
-@pytest.mark.parametrize("window", [50, 77, 230, None])
-def test_windows_by_count_agree_with_separate_fits(window, either_way):
+@pytest.mark.parametrize(("window", "by_tree"), [(50, False), (77, False), (200, False), (230, True), (None, True)])
+def test_windows_by_count_agree_with_separate_fits(monkeypatch, window, by_tree, either_way):
+    if by_tree:  # As much longer windows go.
+        monkeypatch.setattr(ranges, "MOST_OVERLAP", 1)
     x, y, weights = hard_series(window or 0)
     with flagged():
         fit = mf.rolling(x, y, mf.poly(2), window=window, min_rows=3, weights=weights)
@@ -110,6 +112,16 @@ def test_series_long_enough_to_be_read_in_place(rng, window, deferring):
     fit = mf.rolling(x, y, window=window)[:, window - 1 :]
     np.testing.assert_allclose(fit.coef[..., 1], (dx * dy).sum(-1) / (dx * dx).sum(-1), 1e-10, 1e-12)
     np.testing.assert_allclose(fit.r2, (dx * dy).sum(-1) ** 2 / (dx * dx).sum(-1) / (dy * dy).sum(-1), 0, 1e-9)
+
+
+@pytest.mark.parametrize("window", [365, 1000])
+def test_long_windows_over_one_x(rng, window, deferring):
+    x, y = np.arange(1100.0), rng.normal(size=(3, 1100)).cumsum(1)
+    fit = mf.rolling(x, y, window=window)
+    for stop in range(window, 1101, 49):
+        coef, rss, *_ = np.polyfit(x[stop - window : stop], y[:, stop - window : stop].T, 1, full=True)
+        assert_close(fit.coef[:, stop - 1], coef[::-1].T)
+        assert_close(fit.rss[:, stop - 1], rss)
 
 
 def test_deferred_statistics_are_those_of_the_rows_as_they_were(rng, deferring):

@@ -15,7 +15,8 @@ from manyfit.moments import merging
 from manyfit.moments.rows import Rows
 
 LEAF = 32  # Rows.
-LONGEST_DIRECT = 128  # Ranges of up to this many rows are sooner summed one by one.
+LONGEST_DIRECT = 128  # Ranges of up to this many rows are sooner summed one by one, ...
+MOST_OVERLAP = 12  # ... and so are those that read each row no more than this often.
 BRANCHES = 4  # Nodes that one merge takes.
 
 
@@ -38,9 +39,9 @@ class Ranges:
     def nodes(self, members: Members, apart: int = 1) -> np.ndarray:
         """If the ranges start that far `apart`, they are padded to as much, and so can be read in place."""
         longest = int(members.sizes.max(initial=0))
-        if longest <= LONGEST_DIRECT:
-            length = max(power_of_two(2 * longest - 1), apart, LEAF // 2)
-            return self._of_rows(members.starts, members.stops, length).table
+        if longest <= max(LONGEST_DIRECT, MOST_OVERLAP * apart):
+            length = min(power_of_two(2 * longest - 1), -(-longest // LONGEST_DIRECT) * LONGEST_DIRECT)
+            return self._of_rows(members.starts, members.stops, max(length, apart, LEAF // 2)).table
         # The rows before the first whole leaf, those after the last, and then at most two nodes of each level.
         first = np.minimum(-(-members.starts // LEAF) * LEAF, members.stops)
         last = np.maximum(members.stops // LEAF * LEAF, first)
