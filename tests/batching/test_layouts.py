@@ -1,5 +1,6 @@
 """However a batch is shaped, stored and cut, each fit gets its own answer."""
 
+import itertools
 import re
 
 import jax
@@ -8,7 +9,8 @@ import pytest
 
 import manyfit as mf
 from manyfit import Status
-from manyfit.batching import programs, reviews, tall
+from manyfit.batching import programs, reviews, tall, thinning
+from manyfit.batching.operands import Operand, rows_in
 from tests.checks import assert_close, assert_keeps_promise, each_by_numpy, flagged, powers, with_ones
 
 
@@ -106,6 +108,35 @@ def test_a_shared_design_with_rare_awkward_series(many):
 
 
 @pytest.mark.cpu
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_the_careful_solver_is_spared_the_gaps(rng, monkeypatch, is_mixed):
+    x, y, weights = rng.uniform(1, 2, (3, 300, 70))
+    x, counts = x[0], np.arange(300) % 17
+    counts[-1] = 70 if is_mixed else 16
+    y[rng.permuted(np.arange(70) >= counts[:, None], axis=1)] = np.nan
+    monkeypatch.setattr(thinning, "MANY_ROWS", 1 if is_mixed else 10**9)
+    monkeypatch.setattr(thinning, "SLAB_BYTES", 2**16)
+    lengths, careful = set(), reviews._careful
+    monkeypatch.setattr(reviews, "_careful", lambda *a: lengths.add(rows_in(a[2].y)) or careful(*a))
+    with flagged():
+        fit = mf.fit(x, y, weights=weights, solver="qr")
+    assert lengths == {16, 70 if is_mixed else 16} and (fit.nobs == counts).all()
+    assert (fit.status[counts == 0] == Status.EMPTY).all() and (fit.status[counts == 1] == Status.RANK_DEFICIENT).all()
+    for k in np.flatnonzero(counts > 2)[::-13]:
+        used = y[k] == y[k]
+        assert_keeps_promise(fit[k], powers(x[used], 1), y[k, used], weights[k, used])
+
+
+@pytest.mark.parametrize("batch", [(40, 3), (2, 60), (4, 5, 6)])
+def test_any_run_of_fits_is_read_from_a_batch_whose_axes_do_not_merge(batch):
+    array = np.arange(240.0).reshape(2, *batch[::-1]).T
+    operand = Operand(np.ma.masked_equal(array, 77), batch, 1)
+    wanted = np.where(array == 77, np.nan, array).reshape(120, 2)
+    for start, stop in itertools.combinations(range(0, 121, 4), 2):
+        window = operand.copy(slice(start, stop), 120, 0, (0, 0))
+        assert_close(window[: 2 * (stop - start)], wanted[start:stop].ravel(), 0)
+
+
 def test_other_batch_sizes_compile_nothing(many):
     x, y = many[0][20:1000].repeat(40, 0) + 9, many[1][20:1000].repeat(40, 0)
     mf.fit(x[:3], y[:3])

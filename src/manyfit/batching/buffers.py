@@ -23,7 +23,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 def reused(slot: tuple[int, int], size: int) -> np.ndarray:
     """Memory that this thread reuses, since fresh pages cost more than the copy into them."""
-    if size > 2**24:
+    if size >= 2**25:
         return aligned(size)
     buffers: dict[Any, Any] = vars(_scratch)
     if len(buffers.get(slot, ())) < size:

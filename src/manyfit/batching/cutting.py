@@ -76,7 +76,9 @@ def even_chunks(fits: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, fits)) for start in range(0, fits, size)]
 
 
-def cpu_chunks(fits: int, capacity: int, block: int, operands: Sequence[Operand], workers: int) -> list[slice]:
+def cpu_chunks(
+    fits: int, capacity: int, block: int, operands: Sequence[Operand], workers: int, slowness: int
+) -> list[slice]:
     """Chunks that keep every core busy. What is copied for one stays small, to be read from cache."""
     if 0 < fits <= block:
         return [slice(0, fits)]
@@ -84,7 +86,7 @@ def cpu_chunks(fits: int, capacity: int, block: int, operands: Sequence[Operand]
     copied = sum(operand.form.fit_bytes for operand in operands if not (lends and operand.lends))
     most = min(capacity, max(block, power_of_two(COPY_BYTES // max(copied, 1))))
     pieces = -(-fits // most)
-    if fits > most // 4:
+    if fits * slowness > most // 4:
         pieces = -(-pieces // workers) * workers
     # Where chunks are borrowed the first and last block stand alone: no aligned window may reach them.
     blocks = -(-fits // block)

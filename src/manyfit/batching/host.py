@@ -90,7 +90,7 @@ class Host:
         else:
             blocks, capacity = cutting.cpu_sizes(tasks)
             workers = max(threads.cores(), len(self.devices))
-            chunks = cutting.cpu_chunks(fits, capacity, max(blocks), operands, workers)
+            chunks = cutting.cpu_chunks(fits, capacity, max(blocks), operands, workers, tasks[-1].slowness)
             # These spend long enough waiting for Python and for fresh pages to leave room for one more.
             workers += tasks[0].has_long_chunks and workers > 1
 

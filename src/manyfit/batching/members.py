@@ -17,6 +17,12 @@ SHORTEST = 16
 GROWTH = 4  # From one padded length to the next. Each compiles a program.
 
 
+def padded_lengths(sizes: np.ndarray) -> np.ndarray:
+    """For each number of rows, the least of a few lengths that holds it."""
+    lengths = SHORTEST * GROWTH ** np.arange(20)
+    return lengths[np.searchsorted(lengths, sizes)]
+
+
 class Decay(NamedTuple):
     """Weights that halve with age."""
 
@@ -66,9 +72,8 @@ class Members:
 
     def by_length(self) -> Iterator[tuple[np.ndarray, int]]:
         """The fits that each of a few padded lengths suits."""
-        lengths = SHORTEST * GROWTH ** np.arange(20)
-        suited = np.searchsorted(lengths, self.sizes)
-        return ((np.flatnonzero(suited == k), int(lengths[k])) for k in np.flatnonzero(np.bincount(suited)))
+        lengths = padded_lengths(self.sizes)
+        return ((np.flatnonzero(lengths == length), int(length)) for length in np.unique(lengths))
 
     def segments(self, length: int) -> tuple[Members, np.ndarray]:
         """Each fit in pieces of at most `length` rows, and the fit that each piece is of."""

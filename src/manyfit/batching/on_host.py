@@ -1,5 +1,6 @@
 """Solving a batch of NumPy arrays: the cheapest pass that its layout allows, then reviews of the doubtful fits."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from manyfit.batching.host import Host
 from manyfit.batching.members import Members
 from manyfit.batching.operands import Operand, for_each_fit, rows_in
 from manyfit.batching.task import Task
+from manyfit.batching.thinning import thinned
 from manyfit.moments.rows import Rows, transform_shared
 from manyfit.moments.summary import Summary, summarise, summarise_about_zero, summarise_quickly
 from manyfit.solvers import method as methods
@@ -90,7 +92,9 @@ class _Batch:
             solution = solution.with_origin(zeros[:, 1:], zeros[:, 0])
         return self._again(solution, solution.estimate.doubt >= Doubt.DIGITS)
 
-    def rows_of(self, chosen: np.ndarray) -> list[tuple[np.ndarray, Rows]]:
+    def rows_of(self, chosen: np.ndarray, is_careful: bool) -> Iterable[tuple[np.ndarray, Rows]]:
+        if is_careful:
+            return thinned(self.rows, chosen, self.fits)
         return [(chosen, reviews.selected(self.rows, chosen, self.fits))]
 
     @property

@@ -70,7 +70,7 @@ class Doubts:
         summary = summarise_exactly(self.host, self.design, self.rows, members, origin, level)
         return solve_exactly(self.host, self.design.layout, summary, ridge)
 
-    def _rows_of(self, chosen: np.ndarray) -> Iterator[tuple[np.ndarray, Rows]]:
+    def _rows_of(self, chosen: np.ndarray, is_careful: bool) -> Iterator[tuple[np.ndarray, Rows]]:
         members = self.members_of(chosen)
         return ((chosen[part], members[part].padded(self.rows, length)) for part, length in members.by_length())
 

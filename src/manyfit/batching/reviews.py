@@ -17,7 +17,8 @@ from manyfit.solvers.residuals import adds_exactly
 from manyfit.solvers.solution import Solution, with_blanks
 
 # Splits the listed fits into parts whose rows have one length, and gives each part's fits and rows.
-RowsOf = Callable[[np.ndarray], Iterable[tuple[np.ndarray, Rows]]]
+# It is told whether they are for a careful review.
+RowsOf = Callable[[np.ndarray, bool], Iterable[tuple[np.ndarray, Rows]]]
 
 
 def apply_all(host: Host, design: Design, rows_of: RowsOf, solution: Solution, method: Method, rows: int) -> Solution:
@@ -32,7 +33,7 @@ def apply_all(host: Host, design: Design, rows_of: RowsOf, solution: Solution, m
 def _apply(host: Host, design: Design, rows_of: RowsOf, solution: Solution, review: Review) -> Solution:
     fits = len(solution.estimate.status)
     (chosen,) = np.nonzero(review.applies(solution))
-    for part, rows in rows_of(chosen) if len(chosen) else ():
+    for part, rows in rows_of(chosen, review.adopt is not None) if len(chosen) else ():
         before = taken(solution._replace(estimate=solution.estimate._replace(sandwich=None)), part)
         if review.adopt:
             careful = _careful(host, design, rows, before, review, len(part))

@@ -1,0 +1,55 @@
+"""Leaving out the rows that have no y. The fits that need the careful solver often have little else."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from manyfit.batching.members import padded_lengths
+from manyfit.batching.operands import Operand, rows_in
+from manyfit.batching.reviews import selected
+from manyfit.moments.rows import Rows
+
+# Each length compiles a program. In rows of all the fits: fewer than these are not worth another length, ...
+FEW_ROWS = 2**14
+MANY_ROWS = 2**25  # ... and these are worth several.
+SLAB_BYTES = 2**24
+
+
+def thinned(rows: Rows, chosen: np.ndarray, fits: int) -> Iterator[tuple[np.ndarray, Rows]]:
+    """The `chosen` fits in parts, each with its rows. In a part that is cut short, only gaps are lost."""
+    y, length = rows.y.values, rows_in(rows.y)
+    if not isinstance(y, Operand) or len(chosen) * length < FEW_ROWS:
+        yield chosen, selected(rows, chosen, fits)
+        return
+    fit_bytes = sum(leaf.form.fit_bytes for leaf in jax.tree.leaves(rows) if isinstance(leaf, Operand))
+
+    def slabs(part: np.ndarray) -> list[np.ndarray]:
+        return np.array_split(part, min(len(part), 1 + len(part) * fit_bytes // SLAB_BYTES))
+
+    def gaps(slab: np.ndarray) -> np.ndarray:
+        return np.isnan(y.take(slab).real[..., 0])
+
+    def sizes_for(part: np.ndarray) -> np.ndarray:
+        sizes = padded_lengths(length - np.concatenate([gaps(slab).sum(1) for slab in slabs(part)]))
+        return np.where(3 * sizes > length, length, sizes)
+
+    if len(chosen) * length >= MANY_ROWS:
+        sizes = sizes_for(chosen)
+    else:  # One length must do, and the first fit may settle which.
+        sizes = np.full(len(chosen), length if sizes_for(chosen[:1]) == length else sizes_for(chosen).max())
+    for size in np.unique(sizes):
+        part = chosen[sizes == size]
+        if size == length:
+            yield part, selected(rows, part, fits)
+            continue
+        for slab in slabs(part):
+            yield slab, _at(rows, slab, np.argsort(gaps(slab), 1, stable=True)[:, :size])
+
+
+def _at(rows: Rows, fits: np.ndarray, places: np.ndarray) -> Rows:
+    def picked(leaf: Any) -> np.ndarray:
+        return np.take_along_axis(leaf.take(fits) if isinstance(leaf, Operand) else leaf, places[..., None], 1)
+
+    return jax.tree.map(picked, rows)
