@@ -56,9 +56,9 @@ def assert_agrees_with_separate_fits(fit, x, y, weights, in_window, least=3, **o
     return fit, wanted
 
 
-@pytest.mark.parametrize(("window", "by_tree"), [(50, False), (77, False), (200, False), (230, True), (None, True)])
-def test_windows_by_count_agree_with_separate_fits(monkeypatch, window, by_tree, either_way):
-    if by_tree:  # As much longer windows go.
+@pytest.mark.parametrize(("window", "is_merged"), [(50, False), (77, False), (200, False), (230, True), (None, True)])
+def test_windows_by_count_agree_with_separate_fits(monkeypatch, window, is_merged, either_way):
+    if is_merged:  # As much longer windows go.
         monkeypatch.setattr(ranges, "MOST_OVERLAP", 1)
     x, y, weights = hard_series(window or 0)
     with flagged():
@@ -122,6 +122,14 @@ def test_long_windows_over_one_x(rng, window, deferring):
         coef, rss, *_ = np.polyfit(x[stop - window : stop], y[:, stop - window : stop].T, 1, full=True)
         assert_close(fit.coef[:, stop - 1], coef[::-1].T)
         assert_close(fit.rss[:, stop - 1], rss)
+
+
+def test_expanding_windows_keep_the_promise_through_many_merges(rng):
+    x = 1.7e9 + 60.0 * rng.integers(1, 4, (2, 2300)).cumsum(-1)
+    y, weights = 1e6 + rng.normal(size=x.shape).cumsum(-1), rng.uniform(0.5, 2, x.shape)
+    fit = mf.rolling(x, y, mf.poly(2), weights=weights)
+    for k, stop in itertools.product(range(2), (130, 2017, 2300)):
+        assert_keeps_promise(fit[k, stop - 1], powers(x[k, :stop], 2), y[k, :stop], weights[k, :stop])
 
 
 def test_deferred_statistics_are_those_of_the_rows_as_they_were(rng, deferring):

@@ -1,4 +1,4 @@
-"""Summaries of any ranges of rows, from a tree of them: each costs the logarithm of its length."""
+"""Summaries of any ranges of rows, each at a cost of no more than the logarithm of its length."""
 
 from dataclasses import dataclass
 
@@ -38,10 +38,31 @@ class Ranges:
 
     def nodes(self, members: Members, apart: int = 1) -> np.ndarray:
         """If the ranges start that far `apart`, they are padded to as much, and so can be read in place."""
-        longest = int(members.sizes.max(initial=0))
-        if longest <= max(LONGEST_DIRECT, MOST_OVERLAP * apart):
-            length = min(power_of_two(2 * longest - 1), -(-longest // LONGEST_DIRECT) * LONGEST_DIRECT)
-            return self._of_rows(members.starts, members.stops, max(length, apart, LEAF // 2)).table
+        starts, stops = members.starts, members.stops
+        if members.sizes.max(initial=0) <= max(LONGEST_DIRECT, MOST_OVERLAP * apart):
+            return self._of_rows(starts, stops, _length_for(members.sizes, apart)).table
+        # Expanding windows form chains, in which each range adds a few rows to the one before.
+        goes_on = np.r_[False, (starts[1:] == starts[:-1]) & (stops[1:] >= stops[:-1])]
+        starts, place = np.where(goes_on, np.roll(stops, 1), starts), np.arange(len(members))
+        if (stops - starts).max() > LONGEST_DIRECT:
+            return self._by_tree(members)
+        links = self._of_rows(np.r_[0, starts], np.r_[0, stops], _length_for(stops - starts, apart))
+        return self._running(links, place - np.maximum.accumulate(place * ~goes_on)).table[1:]
+
+    def _running(self, links: Nodes, rank: np.ndarray) -> Nodes:
+        """Each node merged with the `rank` before it. Both tables start with an empty node, which has no rank."""
+        if not rank.any():
+            return links
+        own, back, loose = 1 + np.arange(len(rank)), np.arange(BRANCHES), (rank + 1) % BRANCHES
+        # Each is the running total of the whole bunches so far, and the loose links since.
+        ends = own[loose == 0]
+        bunches = self._merged(links, ends[:, None] - back, links.last[ends], True)
+        totals = self._running(bunches, rank[loose == 0] // BRANCHES)
+        index = np.where(back < loose[:, None], own[:, None] - back, 0)
+        index[:, -1] = np.where(rank + 1 < BRANCHES, 0, len(links.last) + np.cumsum(loose == 0))
+        return self._merged(_joined([links, totals]), index, links.last[1:], True)
+
+    def _by_tree(self, members: Members) -> np.ndarray:
         # The rows before the first whole leaf, those after the last, and then at most two nodes of each level.
         first = np.minimum(-(-members.starts // LEAF) * LEAF, members.stops)
         last = np.maximum(members.stops // LEAF * LEAF, first)
@@ -64,8 +85,7 @@ class Ranges:
             ]
             low, high, count = (low + 1) // 2, high // 2, count + len(parts[-1].last)
 
-        nodes = Nodes(*(np.concatenate(arrays) for arrays in zip(*((p.table, p.last) for p in parts), strict=True)))
-        index = np.stack(chosen, 1)
+        nodes, index = _joined(parts), np.stack(chosen, 1)
         while index.shape[1] > 1:
             index = np.pad(index, [(0, 0), (0, -index.shape[1] % BRANCHES)]).reshape(-1, BRANCHES)
             nodes = self._merged(nodes, index, np.repeat(members.stops - 1, len(index) // len(members)), True)
@@ -90,3 +110,14 @@ class Ranges:
         gathered = Operand(nodes.table, nodes.table.shape[:1], 1).gathered(index.__getitem__, index.shape[1:])
         task = Task(merging.merge, (self.design, gathered, decay), 2 * index.shape[1] * nodes.table[:1].nbytes)
         return Nodes(self.host.run([task], len(index)), last)
+
+
+def _length_for(sizes: np.ndarray, apart: int) -> int:
+    """One of a few, since each compiles a program."""
+    longest = int(sizes.max(initial=0))
+    length = min(power_of_two(2 * longest - 1), -(-longest // LONGEST_DIRECT) * LONGEST_DIRECT)
+    return max(length, apart, LEAF // 2)
+
+
+def _joined(parts: list[Nodes]) -> Nodes:
+    return Nodes(np.concatenate([part.table for part in parts]), np.concatenate([part.last for part in parts]))

@@ -109,7 +109,7 @@ class Windows:
         sizes = np.diff(self.edges)
         pieces, series = Members(self.edges[:-1], self.edges[1:]).segments(width)
         first, edge = pieces.starts, self.edges[series]
-        starts = np.maximum(first + width - self.length, edge)
+        starts = np.where(sizes[series] <= self.length, edge, np.maximum(first + width - self.length, edge))
         cores = Members(starts, np.minimum(first + 1, pieces.stops), decay=self.decay)
         slots = None
         if self.order is not None or np.unique(sizes).tolist() != [self.rows]:
