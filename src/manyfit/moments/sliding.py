@@ -80,8 +80,9 @@ def _totals(tile: Tile, terms: Array, of_core: Any, decay: Array | None = None) 
     )
     if tile.heads is None:
         return of_core * left + _sliding(terms, decay)
-    before = _sliding(jnp.where(place < width, terms, 0), None if decay is None else jnp.where(place > width, 1, decay))
-    after = _sliding(jnp.where(place > width, terms, 0), decay)
+    head, tail = stored((jnp.where(place < width, terms, 0), jnp.where(place > width, terms, 0)))
+    before = _sliding(head, None if decay is None else jnp.where(place > width, 1, decay))
+    after = _sliding(tail, decay)
     return (picked(before, width - 1 - tile.heads) + of_core) * left + picked(after, tile.tails)
 
 
