@@ -27,6 +27,7 @@ def test_several_devices():
     run_together(4, [])
 
 
+@pytest.mark.slow
 def test_two_processes_under_jax_distributed():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -19,12 +19,14 @@ from jax import Array, lax
 
 from manyfit.arithmetic.stacked import in_vectors, stored
 from manyfit.batching import threads
+from manyfit.batching.buffers import BOUNDARY
 from manyfit.batching.operands import Form
 from manyfit.batching.packing import Packing
 from manyfit.batching.tally import Tally
 
 KEPT_ROOMS = 8
 KEPT_BYTES = 2**24
+CACHED_BYTES = 2**21
 _rooms = threading.local()
 # Our threads and our own runs of rows do what these passes would, and they get in the way.
 _UNWANTED = ["cpu-parallel-task-assigner", "tree_reduction_rewriter"]
@@ -124,7 +126,9 @@ def trace(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> tu
             window, starts = array
             entries = jax.vmap(lambda at: _slice(window, at, size, 0))(_slice(starts, start, count, 0))
             return stored(in_vectors(entries)).reshape(count, *leaf.core)
-        return _slice(array, offset + start * size, count * size, 0).reshape(count, *leaf.core)
+        values = _slice(array, offset + start * size, count * size, 0)
+        is_fetched = stage.reorders and _is_slow_by_columns(leaf)
+        return (stored(in_vectors(values)) if is_fetched else values).reshape(count, *leaf.core)
 
     def spec_of(leaf: Any) -> Any:
         if not isinstance(leaf, Form):
@@ -168,6 +172,12 @@ def trace(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> tu
     room = [spec(*shape) for shape in packing.shapes(capacity)]
     loop.__name__ = getattr(stage.kernel, "__name__", "program")
     return jax.jit(loop, donate_argnums=3, keep_unused=True).trace(counts, inputs, previous, room), packing
+
+
+def _is_slow_by_columns(form: Form) -> bool:
+    """Whether to read a block into cache first. A CPU fetches ahead down a column only if long rows are whole lines."""
+    row_bytes = form.core[-1] * form.dtype.itemsize if len(form.core) == 2 else 0
+    return row_bytes > 3 * BOUNDARY // 2 and row_bytes % BOUNDARY > 0 and form.fit_bytes <= CACHED_BYTES
 
 
 def _slice(array: Array, start: Array, size: int, axis: int) -> Array:
