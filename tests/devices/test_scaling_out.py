@@ -4,6 +4,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
+import pytest
 import xarray as xr
 from distributed import Client, LocalCluster
 

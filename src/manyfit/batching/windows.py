@@ -58,9 +58,9 @@ class Windows:
         order = np.arange(rows) if order is None and used < rows else order
         ticks = None if clock is None else (clock.data if order is None else clock.data[order])
 
-        length = rows if window is None or ticks is not None else min(whole_number(window, "window", 1, 2**62), rows)
-        ranges = None
-        if ticks is not None:
+        if ticks is None:
+            length, ranges = rows if window is None else min(whole_number(window, "window", 1, 2**62), rows), None
+        else:
             ranges = Members(*_by_time(ticks[:used], edges, None if window is None else _span(window, "window", tick)))
             length = int(ranges.sizes.max(initial=1))
             ranges = None if _are_counted(ranges, edges, length) else ranges
