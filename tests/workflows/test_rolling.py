@@ -149,6 +149,13 @@ def test_deferred_statistics_are_those_of_the_rows_as_they_were(rng, deferring):
     assert jax.tree.structure(fit) == jax.tree.structure(jax.tree.map(np.copy, fit))
 
 
+def test_statistics_are_those_of_a_term_as_it_was(rng, deferring):
+    (x, y), scale = rng.normal(size=(2, 30)), np.array([2.0])
+    fit = mf.rolling(x, y, mf.term(lambda v: (v * scale).sum(), "scaled"), window=9)
+    scale[:] = 5
+    assert_close(fit.stderr[-1, 1], np.polyfit(2 * x[-9:], y[-9:], 1, cov=True)[1][0, 0] ** 0.5)
+
+
 def test_long_series_in_any_order_with_a_penalty_for_each_row(rng):
     (x, y), ridge, order = rng.normal(size=(2, 2, 40_000)), rng.uniform(1, 2, (2, 40_000)), rng.permutation(40_000)
     dx, dy = (v - v.mean(-1, keepdims=True) for v in np.lib.stride_tricks.sliding_window_view([x, y], 50, -1))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 BOUNDARY = 64
+REUSED_BYTES = 5 * 2**22  # A program's largest ordinary window, and its spare room.
 _scratch = threading.local()
 
 
@@ -23,7 +24,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 def reused(slot: tuple[int, int], size: int) -> np.ndarray:
     """Memory that this thread reuses, since fresh pages cost more than the copy into them."""
-    if size >= 2**25:
+    if size > REUSED_BYTES:
         return aligned(size)
     buffers: dict[Any, Any] = vars(_scratch)
     if len(buffers.get(slot, ())) < size:

@@ -14,6 +14,7 @@ import numpy as np
 
 from manyfit.arithmetic.stacked import stored
 from manyfit.bases.design import Design
+from manyfit.bases.term import Term
 from manyfit.batching import reviews
 from manyfit.batching.deferred import Deferred
 from manyfit.batching.host import Host
@@ -45,7 +46,9 @@ def solve(
     inputs = sum(operand.form.core[0] for operand in jax.tree.leaves(rows))
     is_worth_it = design.layout.size <= WIDEST and inputs <= MOST_INPUTS and windows.edges[-1] >= MANY
     # JAX arrays would take the precision, and any trace, of whoever first read them.
-    waits = is_worth_it and method.is_default and not host.gives_jax
+    # A term would be evaluated again, with whatever the user's arrays that it captures hold by then.
+    has_term = any(isinstance(transform, Term) for transform in design.transforms)
+    waits = is_worth_it and method.is_default and not (host.gives_jax or has_term)
     if waits or windows.order is not None:
         rows = copied(rows, prod(shape), windows.order)
     tiling = Tiling(host, design, rows, windows, method, least, shape)

@@ -20,6 +20,7 @@ from manyfit.batching.conversion import Values
 from manyfit.batching.storage import convert
 
 COPIED_AT_ONCE = 2**18  # Fits.
+MANY_LINES = 8  # Beside this many lines of a batch, the two partly wanted ones at the ends waste little.
 
 
 class Form(NamedTuple):
@@ -197,12 +198,12 @@ class Operand:
         if isinstance(fits, slice):
             if len(batch) == 1:
                 return array[fits]
-            # Finding each fit takes longer than copying a small one, so read whole lines where that wastes little.
+            # Finding each fit takes longer than copying a small one, so read whole lines where possible.
             line, count = max(prod(batch[1:]), 1), fits.stop - fits.start
             first, skipped = divmod(fits.start, line)
             if 0 < count <= line - skipped:
                 return self._part(array[first], slice(skipped, skipped + count))
-            if count >= 8 * line:
+            if count >= MANY_LINES * line:
                 return array[first : -(-fits.stop // line)].reshape(-1, *self.form.core)[skipped : skipped + count]
             fits = np.arange(fits.start, fits.stop)
         if len(batch) != 1:

@@ -19,14 +19,13 @@ from jax import Array, lax
 
 from manyfit.arithmetic.stacked import in_vectors, stored
 from manyfit.batching import threads
-from manyfit.batching.buffers import BOUNDARY
 from manyfit.batching.operands import Form
 from manyfit.batching.packing import Packing
 from manyfit.batching.tally import Tally
 
 KEPT_ROOMS = 8
 KEPT_BYTES = 2**24
-CACHED_BYTES = 2**21
+CACHE_LINE, SHORT_ROW_BYTES, CACHED_BYTES = 64, 96, 2**21
 _rooms = threading.local()
 # Our threads and our own runs of rows do what these passes would, and they get in the way.
 _UNWANTED = ["cpu-parallel-task-assigner", "tree_reduction_rewriter"]
@@ -177,7 +176,7 @@ def trace(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> tu
 def _is_slow_by_columns(form: Form) -> bool:
     """Whether to read a block into cache first. A CPU fetches ahead down a column only if long rows are whole lines."""
     row_bytes = form.core[-1] * form.dtype.itemsize if len(form.core) == 2 else 0
-    return row_bytes > 3 * BOUNDARY // 2 and row_bytes % BOUNDARY > 0 and form.fit_bytes <= CACHED_BYTES
+    return row_bytes > SHORT_ROW_BYTES and row_bytes % CACHE_LINE > 0 and form.fit_bytes <= CACHED_BYTES
 
 
 def _slice(array: Array, start: Array, size: int, axis: int) -> Array:

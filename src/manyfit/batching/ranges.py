@@ -17,6 +17,7 @@ from manyfit.moments.rows import Rows
 LEAF = 32  # Rows.
 LONGEST_DIRECT = 128  # Ranges of up to this many rows are sooner summed one by one, ...
 MOST_OVERLAP = 12  # ... and so are those that read each row no more than this often.
+LENGTH_STEP = 128  # Padded lengths double up to this, and then grow by it.
 BRANCHES = 4  # Nodes that one merge takes.
 
 
@@ -43,10 +44,11 @@ class Ranges:
             return self._of_rows(starts, stops, _length_for(members.sizes, apart)).table
         # Expanding windows form chains, in which each range adds a few rows to the one before.
         goes_on = np.r_[False, (starts[1:] == starts[:-1]) & (stops[1:] >= stops[:-1])]
-        starts, place = np.where(goes_on, np.roll(stops, 1), starts), np.arange(len(members))
-        if (stops - starts).max() > LONGEST_DIRECT:
+        added = Members(np.where(goes_on, np.roll(stops, 1), starts), stops)
+        if added.sizes.max() > LONGEST_DIRECT:
             return self._by_tree(members)
-        links = self._of_rows(np.r_[0, starts], np.r_[0, stops], _length_for(stops - starts, apart))
+        links = self._of_rows(np.r_[0, added.starts], np.r_[0, stops], _length_for(added.sizes, apart))
+        place = np.arange(len(members))
         return self._running(links, place - np.maximum.accumulate(place * ~goes_on)).table[1:]
 
     def _running(self, links: Nodes, rank: np.ndarray) -> Nodes:
@@ -54,7 +56,7 @@ class Ranges:
         if not rank.any():
             return links
         own, back, loose = 1 + np.arange(len(rank)), np.arange(BRANCHES), (rank + 1) % BRANCHES
-        # Each is the running total of the whole bunches so far, and the loose links since.
+        # Each is the running total of the whole bunches so far, and the loose links since. Those leave it a place.
         ends = own[loose == 0]
         bunches = self._merged(links, ends[:, None] - back, links.last[ends], True)
         totals = self._running(bunches, rank[loose == 0] // BRANCHES)
@@ -115,7 +117,7 @@ class Ranges:
 def _length_for(sizes: np.ndarray, apart: int) -> int:
     """One of a few, since each compiles a program."""
     longest = int(sizes.max(initial=0))
-    length = min(power_of_two(2 * longest - 1), -(-longest // LONGEST_DIRECT) * LONGEST_DIRECT)
+    length = min(power_of_two(2 * longest - 1), -(-longest // LENGTH_STEP) * LENGTH_STEP)
     return max(length, apart, LEAF // 2)
 
 

@@ -33,7 +33,7 @@ def apply_all(host: Host, design: Design, rows_of: RowsOf, solution: Solution, m
 def _apply(host: Host, design: Design, rows_of: RowsOf, solution: Solution, review: Review) -> Solution:
     fits = len(solution.estimate.status)
     (chosen,) = np.nonzero(review.applies(solution))
-    for part, rows in rows_of(chosen, review.adopt is not None) if len(chosen) else ():
+    for part, rows in rows_of(chosen, review.is_careful) if len(chosen) else ():
         before = taken(solution._replace(estimate=solution.estimate._replace(sandwich=None)), part)
         if review.adopt:
             careful = _careful(host, design, rows, before, review, len(part))
@@ -83,7 +83,7 @@ def _careful(host: Host, design: Design, rows: Rows, before: Solution, review: R
 
 
 def _task(host: Host, design: Design, rows: Rows, known: Any, review: Review) -> Task:
-    layout, is_careful = design.layout, review.adopt is not None
+    layout, is_careful = design.layout, review.is_careful
     summing = host.summing(
         may_reorder=not (
             is_careful or review.iterates or design.transforms or layout.has_wide_input or adds_exactly(layout)

@@ -14,6 +14,7 @@ from manyfit.moments.rows import Rows
 # Each length compiles a program. In rows of all the fits: fewer than these are not worth another length, ...
 FEW_ROWS = 2**14
 MANY_ROWS = 2**25  # ... and these are worth several.
+LEAST_GAIN = 3  # Rows are cut only to a third or less.
 SLAB_BYTES = 2**24
 
 
@@ -23,22 +24,22 @@ def thinned(rows: Rows, chosen: np.ndarray, fits: int) -> Iterator[tuple[np.ndar
     if not isinstance(y, Operand) or len(chosen) * length < FEW_ROWS:
         yield chosen, selected(rows, chosen, fits)
         return
-    fit_bytes = sum(leaf.form.fit_bytes for leaf in jax.tree.leaves(rows) if isinstance(leaf, Operand))
+    row_bytes = sum(_row_bytes(leaf) for leaf in jax.tree.leaves(rows))  # Shared inputs are copied for each fit too.
 
     def slabs(part: np.ndarray) -> list[np.ndarray]:
-        return np.array_split(part, min(len(part), 1 + len(part) * fit_bytes // SLAB_BYTES))
+        return np.array_split(part, min(len(part), 1 + len(part) * length * row_bytes // SLAB_BYTES))
 
     def gaps(slab: np.ndarray) -> np.ndarray:
         return np.isnan(y.take(slab).real[..., 0])
 
     def sizes_for(part: np.ndarray) -> np.ndarray:
         sizes = padded_lengths(length - np.concatenate([gaps(slab).sum(1) for slab in slabs(part)]))
-        return np.where(3 * sizes > length, length, sizes)
+        return np.where(LEAST_GAIN * sizes > length, length, sizes)
 
     if len(chosen) * length >= MANY_ROWS:
         sizes = sizes_for(chosen)
     else:  # One length must do, and the first fit may settle which.
-        sizes = np.full(len(chosen), length if sizes_for(chosen[:1]) == length else sizes_for(chosen).max())
+        sizes = np.full(len(chosen), length if sizes_for(chosen[:1])[0] == length else sizes_for(chosen).max())
     for size in np.unique(sizes):
         part = chosen[sizes == size]
         if size == length:
@@ -46,6 +47,10 @@ def thinned(rows: Rows, chosen: np.ndarray, fits: int) -> Iterator[tuple[np.ndar
             continue
         for slab in slabs(part):
             yield slab, _at(rows, slab, np.argsort(gaps(slab), 1, stable=True)[:, :size])
+
+
+def _row_bytes(leaf: Any) -> int:
+    return int((leaf.form.core if isinstance(leaf, Operand) else leaf.shape)[-1] * leaf.dtype.itemsize)
 
 
 def _at(rows: Rows, fits: np.ndarray, places: np.ndarray) -> Rows:

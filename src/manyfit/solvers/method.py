@@ -38,6 +38,10 @@ class Review(NamedTuple):
     iterates: bool = False
     is_for_most: bool = False  # It applies to ordinary fits, not only to those in doubt.
 
+    @property
+    def is_careful(self) -> bool:
+        return self.adopt is not None
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
