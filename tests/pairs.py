@@ -1,6 +1,6 @@
 """Every option in every layout, against plain fits of the same rows. It takes some minutes:
 
-XLA_FLAGS=--xla_force_host_platform_device_count=2 python -m tests.pairs [LAYOUT...]
+python -m tests.pairs [LAYOUT...]
 """
 
 import sys
@@ -98,6 +98,7 @@ if __name__ == "__main__":
     warnings.simplefilter("error")
     warnings.simplefilter("ignore", mf.FitWarning)  # Short windows may be flagged; the fits compared may not.
     jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_num_cpu_devices", 2)
     for layout in sys.argv[1:] or LAYOUTS:
         outcomes = {option: outcome(layout, option) for option in OPTIONS}
         print(
