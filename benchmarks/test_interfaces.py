@@ -137,6 +137,19 @@ def test_other_windows(race, report, options):
     report("Windows on 1,000 × 2,500", {"Kind": kind, "Time against window=20": f"{seconds / short['short']:.2f}"})
 
 
+@pytest.mark.parametrize("window", [20, None])
+def test_near_perfect_windows(race, report, window):
+    x, y = workloads.rolling(1000, 2500, 20).arrays
+    mf.rolling(x, y, window=20)
+    near_perfect = partial(mf.rolling, x, x + 1e-5 * y, window=window)
+    seconds, short = race(near_perfect, {"short": lambda: mf.rolling(x, y, window=20)}, rounds=1)
+    kind = f"window={window}" if window else "expanding"
+    report(
+        "Windows on 1,000 × 2,500",
+        {"Kind": f"{kind}, near-perfect", "Time against window=20": f"{seconds / short['short']:.2f}"},
+    )
+
+
 @pytest.mark.parametrize("name", ["nobs", "stderr"])
 def test_statistics_of_windows(race, report, name):
     x, y = workloads.rolling(1000, 2500, 20).arrays

@@ -52,6 +52,22 @@ def test_chunks_agree_with_one_fit(rng, ridge):
     assert_close(fit.predict(x), wanted.predict(x), 1e-9)
 
 
+@pytest.mark.parametrize(("scale", "status"), [(1, Status.OK), (1e-6, Status.OK), (1e-90, Status.INACCURATE)])
+def test_a_faint_chunk_spoils_only_a_fit_that_is_faint_as_a_whole(rng, scale, status):
+    """About its own origin, a single row is nothing but rounding, and powers of that come near underflow."""
+    x, y, weights = gappy_curves()
+    x, y[:, 0], weights[:, 0] = scale * np.c_[np.full(40, 1e-40), x[:, 1:]], 1e-100, 1
+    total = mf.Accumulator(mf.poly(2))
+    for rows in (slice(1), slice(1, None)):
+        total = total.update({"x": x[:, rows]}, y[:, rows], weights[:, rows])
+    with flagged():
+        fit = total.fit()
+    assert (fit.status == status).all()
+    if status == Status.OK:
+        used = np.isfinite(y[0]) & (weights[0] > 0)
+        assert_keeps_promise(fit[0], powers(x[0, used], 2), y[0, used], weights[0, used])
+
+
 def test_chunks_may_differ_in_unit_and_weights():
     days, y = np.array([0, 1, 3, 7], "timedelta64[D]") + np.datetime64("2031-03-01"), np.array([10, 11, 15, 21.0])
     empty = mf.Accumulator()

@@ -10,7 +10,7 @@ import pytest
 
 import manyfit as mf
 from manyfit import Status
-from manyfit.batching import moving, ranges
+from manyfit.batching import exact_sums, moving, overlap, ranges, reviews
 from tests.checks import assert_close, assert_keeps_promise, flagged, powers
 
 ROWS = 256
@@ -130,6 +130,41 @@ def test_expanding_windows_keep_the_promise_through_many_merges(rng):
     fit = mf.rolling(x, y, mf.poly(2), weights=weights)
     for k, stop in itertools.product(range(2), (130, 2017, 2300)):
         assert_keeps_promise(fit[k, stop - 1], powers(x[k, :stop], 2), y[k, :stop], weights[k, :stop])
+
+
+@pytest.mark.parametrize(("window", "halflife"), [(None, None), (150, None), (None, 40)])
+def test_merged_windows_in_doubt_agree_with_separate_fits(monkeypatch, rng, window, halflife):
+    monkeypatch.setattr(overlap, "LEAST_SAVING", -np.inf)  # As in much longer series, ...
+    monkeypatch.setattr(exact_sums, "PART_BYTES", 2**17)  # ... which go in several parts.
+    x, y, weights = hard_series(4)
+    y += 100 * (x - 1.7e9)
+    x[1, :150], times = x[1, 0], rng.permutation(ROWS)
+    x, y, weights, age = x[:, times], y[:, times], weights[:, times], times[:, None] - times
+    with flagged():
+        fit = mf.rolling(x, y, mf.poly(2), window=window, halflife=halflife, times=times, weights=weights)
+    in_window = np.where((age >= 0) & (age < (window or ROWS)), 0.5 ** (age / (halflife or np.inf)), 0)
+    fit, wanted = assert_agrees_with_separate_fits(fit, x, y, weights, in_window)
+    assert_close(fit.r2, wanted.r2, 0, 1e-9)
+
+
+def test_near_perfect_expanding_windows_read_each_row_a_few_times(monkeypatch, rng):
+    summarise, read = exact_sums.summarise, []
+    monkeypatch.setattr(exact_sums, "summarise", lambda *given: read.append(given[3].sizes.sum()) or summarise(*given))
+    monkeypatch.setattr(reviews, "_careful", None)
+    x = 1.7e9 + 60.0 * rng.integers(1, 4, (3, 3000)).cumsum(-1)
+    y, weights = x / 60 + rng.normal(size=x.shape), rng.uniform(0.5, 2, x.shape)
+    fit = mf.rolling(x, y, mf.poly(2), weights=weights)
+    assert x.size // 2 < sum(read) < 3 * x.size
+    for k, stop in [(0, 1501), (2, 3000)]:
+        assert_keeps_promise(fit[k, stop - 1], powers(x[k, :stop], 2), y[k, :stop], weights[k, :stop])
+
+
+def test_expanding_windows_past_a_long_tie_in_time(rng):
+    x, y = rng.normal(size=(2, 1500))
+    times = np.r_[:500, np.full(300, 500), 501:1201]
+    fit = mf.rolling(x, y, times=times)
+    for row, stop in [(499, 500), (500, 800), (800, 801), (1499, 1500)]:
+        assert_keeps_promise(fit[row], powers(x[:stop], 1), y[:stop])
 
 
 def test_deferred_statistics_are_those_of_the_rows_as_they_were(rng, deferring):

@@ -45,9 +45,9 @@ def solve(
     """See `Tiling`; but these `rows` are in the user's order. The result has their shape."""
     inputs = sum(operand.form.core[0] for operand in jax.tree.leaves(rows))
     is_worth_it = design.layout.size <= WIDEST and inputs <= MOST_INPUTS and windows.edges[-1] >= MANY
-    # JAX arrays would take the precision, and any trace, of whoever first read them.
     # A term would be evaluated again, with whatever the user's arrays that it captures hold by then.
     has_term = any(isinstance(transform, Term) for transform in design.transforms)
+    # JAX arrays would take the precision, and any trace, of whoever first read them.
     waits = is_worth_it and method.is_default and not (host.gives_jax or has_term)
     if waits or windows.order is not None:
         rows = copied(rows, prod(shape), windows.order)

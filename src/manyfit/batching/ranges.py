@@ -1,18 +1,18 @@
 """Summaries of any ranges of rows, each at a cost of no more than the logarithm of its length."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
+import jax
 import numpy as np
 
-from manyfit.arithmetic.sums import Summing
-from manyfit.bases.design import Design
 from manyfit.batching.cutting import power_of_two
 from manyfit.batching.host import Host
 from manyfit.batching.members import Decay, Members
 from manyfit.batching.operands import Operand, for_each_fit
+from manyfit.batching.reviews import patched
 from manyfit.batching.task import Task
-from manyfit.moments import merging
-from manyfit.moments.rows import Rows
 
 LEAF = 32  # Rows.
 LONGEST_DIRECT = 128  # Ranges of up to this many rows are sooner summed one by one, ...
@@ -23,21 +23,24 @@ BRANCHES = 4  # Nodes that one merge takes.
 
 @dataclass(frozen=True)
 class Nodes:
-    """See `merging`."""
-
-    table: np.ndarray
+    table: Any  # A tree of arrays, which have a line for each node.
     last: np.ndarray  # The place of each one's last row, which its weights are relative to.
+
+    @property
+    def but_the_empty(self) -> Any:
+        return jax.tree.map(lambda array: array[1:], self.table)
 
 
 @dataclass(frozen=True)
 class Ranges:
-    host: Host
-    design: Design
-    rows: Rows  # With each row as a fit.
-    summing: Summing
-    decay: Decay | None
+    """A node is the summary of one range, in whatever form these two functions give it."""
 
-    def nodes(self, members: Members, apart: int = 1) -> np.ndarray:
+    host: Host
+    decay: Decay | None
+    of_rows: Callable[[Members, int], Any]  # The nodes of ranges that have at most that many rows.
+    merging: Callable[[Any, Any], Task]  # Takes several nodes for each fit, and any factors for their weights.
+
+    def nodes(self, members: Members, apart: int = 1) -> Any:
         """If the ranges start that far `apart`, they are padded to as much, and so can be read in place."""
         starts, stops = members.starts, members.stops
         if members.sizes.max(initial=0) <= max(LONGEST_DIRECT, MOST_OVERLAP * apart):
@@ -45,11 +48,15 @@ class Ranges:
         # Expanding windows form chains, in which each range adds a few rows to the one before.
         goes_on = np.r_[False, (starts[1:] == starts[:-1]) & (stops[1:] >= stops[:-1])]
         added = Members(np.where(goes_on, np.roll(stops, 1), starts), stops)
-        if added.sizes.max() > LONGEST_DIRECT:
+        is_long = added.sizes > LONGEST_DIRECT
+        if 2 * is_long.sum() > len(members):
             return self._by_tree(members)
-        links = self._of_rows(np.r_[0, added.starts], np.r_[0, stops], _length_for(added.sizes, apart))
+        short = Members(np.r_[0, np.where(is_long, stops, added.starts)], np.r_[0, stops])
+        links = self._of_rows(short.starts, short.stops, _length_for(short.sizes, apart))
+        if len(long := np.flatnonzero(is_long)):
+            links = Nodes(patched(links.table, 1 + long, self._by_tree(added[long]), len(short)), links.last)
         place = np.arange(len(members))
-        return self._running(links, place - np.maximum.accumulate(place * ~goes_on)).table[1:]
+        return self._running(links, place - np.maximum.accumulate(place * ~goes_on)).but_the_empty
 
     def _running(self, links: Nodes, rank: np.ndarray) -> Nodes:
         """Each node merged with the `rank` before it. Both tables start with an empty node, which has no rank."""
@@ -64,14 +71,20 @@ class Ranges:
         index[:, -1] = np.where(rank + 1 < BRANCHES, 0, len(links.last) + np.cumsum(loose == 0))
         return self._merged(_joined([links, totals]), index, links.last[1:], True)
 
-    def _by_tree(self, members: Members) -> np.ndarray:
+    def _by_tree(self, members: Members) -> Any:
         # The rows before the first whole leaf, those after the last, and then at most two nodes of each level.
         first = np.minimum(-(-members.starts // LEAF) * LEAF, members.stops)
         last = np.maximum(members.stops // LEAF * LEAF, first)
         parts = [self._of_rows(np.r_[0, members.starts, last], np.r_[0, first, members.stops])]
         chosen, count = list(1 + np.arange(2 * len(members)).reshape(2, -1)), 1 + 2 * len(members)
-        low, high = first // LEAF, last // LEAF
-        starts = np.arange(0, members.stops.max() - LEAF + 1, LEAF)
+        is_new = np.r_[True, (first[1:] != first[:-1]) | (last[1:] != last[:-1])]
+        if 2 * is_new.sum() <= len(members):  # Neighbours have the same whole leaves.
+            parts.append(Nodes(self._by_tree(Members(first[is_new], last[is_new])), last[is_new] - 1))
+            return self._totals(parts, [*chosen, count - 1 + is_new.cumsum()], members.stops - 1)
+
+        offset = int(members.starts.min()) // LEAF
+        low, high = first // LEAF - offset, last // LEAF - offset
+        starts = np.arange(offset * LEAF, members.stops.max() - LEAF + 1, LEAF)
         while (low < high).any():
             pairs = np.arange(len(parts[-1].last) // 2 * 2).reshape(-1, 2)
             parts.append(
@@ -86,21 +99,19 @@ class Ranges:
                 if taken.any()
             ]
             low, high, count = (low + 1) // 2, high // 2, count + len(parts[-1].last)
+        return self._totals(parts, chosen, members.stops - 1)
 
+    def _totals(self, parts: list[Nodes], chosen: list[np.ndarray], last: np.ndarray) -> Any:
+        """Each of `chosen` gives one node for each total, counting through all `parts`."""
         nodes, index = _joined(parts), np.stack(chosen, 1)
         while index.shape[1] > 1:
             index = np.pad(index, [(0, 0), (0, -index.shape[1] % BRANCHES)]).reshape(-1, BRANCHES)
-            nodes = self._merged(nodes, index, np.repeat(members.stops - 1, len(index) // len(members)), True)
-            index = 1 + np.arange(len(index)).reshape(len(members), -1)
-        return nodes.table[1:]
+            nodes = self._merged(nodes, index, np.repeat(last, len(index) // len(last)), True)
+            index = 1 + np.arange(len(index)).reshape(len(last), -1)
+        return nodes.but_the_empty
 
     def _of_rows(self, starts: np.ndarray, stops: np.ndarray, length: int = LEAF) -> Nodes:
-        rows = Members(starts, stops, decay=self.decay).padded(self.rows, length)
-        fit_bytes = self.host.dtype.itemsize * length * (self.design.layout.size + 1)
-        task = Task(
-            merging.node_of_rows, (self.design, rows, self.summing), fit_bytes, reorders=self.summing is Summing.LANES
-        )
-        return Nodes(self.host.run([task], len(starts)), stops - 1)
+        return Nodes(self.of_rows(Members(starts, stops, decay=self.decay), length), stops - 1)
 
     def _merged(self, nodes: Nodes, index: np.ndarray, last: np.ndarray, with_empty: bool = False) -> Nodes:
         """Node 0 of a table that is made `with_empty` has no rows, and fills any place that is not needed."""
@@ -109,9 +120,11 @@ class Ranges:
         decay = self.decay and for_each_fit(
             self.decay.between(nodes.last[index], last[:, None], self.host.dtype), len(index)
         )
-        gathered = Operand(nodes.table, nodes.table.shape[:1], 1).gathered(index.__getitem__, index.shape[1:])
-        task = Task(merging.merge, (self.design, gathered, decay), 2 * index.shape[1] * nodes.table[:1].nbytes)
-        return Nodes(self.host.run([task], len(index)), last)
+
+        def gathered(array: np.ndarray) -> Operand:
+            return Operand(array, array.shape[:1], array.ndim - 1).gathered(index.__getitem__, index.shape[1:])
+
+        return Nodes(self.host.run([self.merging(jax.tree.map(gathered, nodes.table), decay)], len(index)), last)
 
 
 def _length_for(sizes: np.ndarray, apart: int) -> int:
@@ -122,4 +135,5 @@ def _length_for(sizes: np.ndarray, apart: int) -> int:
 
 
 def _joined(parts: list[Nodes]) -> Nodes:
-    return Nodes(np.concatenate([part.table for part in parts]), np.concatenate([part.last for part in parts]))
+    table = jax.tree.map(lambda *arrays: np.concatenate(arrays), *(part.table for part in parts))
+    return Nodes(table, np.concatenate([part.last for part in parts]))

@@ -1,12 +1,14 @@
 """Moving windows in tiles, each about one origin, and the ways back to the rows of single windows."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from manyfit.arithmetic.sums import Summing
 from manyfit.bases.design import Design
 from manyfit.bases.layout import Layout
 from manyfit.batching import cutting, on_host, ragged
@@ -52,7 +54,8 @@ class Tiling:
         self.solving = task._replace(kernel=solve_if_full, fit_bytes=task.fit_bytes // 2)
         (widest,), _ = cutting.cpu_sizes([self.solving._replace(lanes=WIDEST_TILE)])
         self.tiles = windows.tiles(min(widest, cutting.power_of_two(int(2 * (windows.typical_size() + 1) / 3))))
-        self.ranges = Ranges(host, design, rows, on_host.summing_for(host, design, rows), windows.decay)
+        of_rows = partial(_nodes_of_rows, host, design, rows, on_host.summing_for(host, design, rows))
+        self.ranges = Ranges(host, windows.decay, of_rows, partial(_merging, design))
         self.cores = self.ranges.nodes(self.tiles.cores, apart=self.tiles.width)
         self.results = results_for(self.tiles, windows.order, shape)
 
@@ -107,6 +110,16 @@ def solve_if_full(layout: Layout, summary: Summary, method: Method, least: Any) 
         layout, summary._replace(nobs=jnp.where(summary.nobs < least, 0, summary.nobs)), method
     )
     return Solution(geometry._replace(nobs=summary.nobs), estimate)
+
+
+def _nodes_of_rows(host: Host, design: Design, rows: Rows, summing: Summing, members: Members, length: int) -> Any:
+    arguments = (design, members.padded(rows, length), summing)
+    fit_bytes = host.dtype.itemsize * length * (design.layout.size + 1)
+    return host.run([Task(merging.node_of_rows, arguments, fit_bytes, reorders=summing is Summing.LANES)], len(members))
+
+
+def _merging(design: Design, nodes: Operand, decay: Any) -> Task:
+    return Task(merging.merge, (design, nodes, decay), 2 * nodes.form.fit_bytes)
 
 
 def _for_rows(method: Method, row_of: Callable[[np.ndarray], np.ndarray]) -> Method:

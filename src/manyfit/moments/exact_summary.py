@@ -1,6 +1,7 @@
 """Cross-products in twice the precision: all that is needed of a fit's rows, unless it is very ill-conditioned."""
 
-from functools import partial
+from functools import partial, reduce
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +15,7 @@ from manyfit.bases.design import Design
 from manyfit.bases.layout import Layout
 from manyfit.moments.exact import exact_columns, expansion_at, scaled
 from manyfit.moments.rows import Rows, screen
-from manyfit.moments.shifting import column_change
+from manyfit.moments.shifting import column_change, common_means
 
 
 class Sums(NamedTuple):
@@ -22,7 +23,7 @@ class Sums(NamedTuple):
 
     products: Twofold  # (q + 1, q + 1)
     sizes: Any  # (q + 1,): of the squares of what each column's rounding is relative to; see `Sized`.
-    errors: Any  # (q + 1,): of the squares of its errors. Infinite if products may be out of range.
+    errors: Any  # (q + 1,): of the squares of its errors. Infinite if products may overflow.
     nobs: Any
     invalid: Any
     log_weight: Any  # None without weights, as is the next.
@@ -45,10 +46,33 @@ def merge(layout: Layout, summary: ExactSummary, other_layout: Layout, other: Ex
     means = origins.high + (other_origins - origins).high * (other_weight / (weight + other_weight))
     means = stored(jnp.where(abs(means) < jnp.inf, means, 0))
     both = jax.tree.map(lambda *parts: jnp.stack(parts), (summary.sums, origins), (other.sums, other_origins))
-    moved = jax.vmap(partial(_moved, layout, means))(*both)
-    return ExactSummary(
-        plus(*(jax.tree.map(lambda array, k=k: array[k], moved) for k in range(2))), means[:-1], means[-1]
+    return ExactSummary(_total_about(layout, Twofold.of(means), *both), means[:-1], means[-1])
+
+
+def merge_several(layout: Layout, summaries: ExactSummary, decay: Array | None) -> ExactSummary:
+    """Arrays of (fits, k, ...), in the layout's units, as one summary for each fit. The result has its fits last."""
+    summaries = stored(fits_last(summaries))
+    sums = summaries.sums if decay is None else stored(jax.vmap(_decayed)(summaries.sums, decay.T))
+    origins = jnp.concatenate([summaries.origin, summaries.level[:, None]], 1).swapaxes(0, 1)
+    means = common_means(layout, origins, sums.products.high[:, 0, 0])
+    merged, in_days = ExactSummary(sums, means[:-1], means[-1]), partial(_in_days, layout)
+    return merged._replace(sums=_total_about(layout, in_days(merged), sums, jax.vmap(in_days)(summaries)))
+
+
+def _decayed(sums: Sums, factor: Array) -> Sums:
+    """`log_weight` stays as it is, since no statistic of a decayed fit uses it."""
+    return sums._replace(
+        products=sums.products * factor,
+        sizes=sums.sizes * factor,
+        errors=sums.errors * factor,
+        inverse_weight=sums.inverse_weight / factor,
     )
+
+
+def _total_about(layout: Layout, new: Twofold, sums: Sums, old: Twofold) -> Sums:
+    """Of the parts along the first axis of `sums` and of their `old` origins."""
+    moved = jax.vmap(partial(_moved, layout, new))(sums, old)
+    return reduce(plus, (jax.tree.map(itemgetter(k), moved) for k in range(len(old.high))))
 
 
 def _as_weighted(sums: Sums) -> Sums:
@@ -63,11 +87,11 @@ def _in_days(layout: Layout, summary: ExactSummary) -> Twofold:
     return join([unit.scaled(stored_values[k : k + 1]) for k, unit in enumerate(units)], 0)
 
 
-def _moved(layout: Layout, new: Array, sums: Sums, old: Twofold) -> Sums:
+def _moved(layout: Layout, new: Twofold, sums: Sums, old: Twofold) -> Sums:
     """The same sums, about new origins."""
     rows = layout.expansion.rows
-    old = jax.tree.map(lambda own, any_other: jnp.where(sums.nobs > 0, own, any_other), old, Twofold.of(new))
-    change = column_change(layout, partial(expansion_at, layout), old[:-1], Twofold.of(new[:-1]))
+    old = jax.tree.map(lambda own, any_other: jnp.where(sums.nobs > 0, own, any_other), old, new)
+    change = column_change(layout, partial(expansion_at, layout), old[:-1], new[:-1])
     of_y = (old[-1] - new[-1]).map(lambda part: jnp.where((rows == 0)[:, None, None], part, 0))
     change, products = stored(join([change, of_y], 1).map(lambda part: part.swapaxes(0, 1))), sums.products
     for _ in range(2):
@@ -90,6 +114,9 @@ def _sum_one(design: Design, rows: Rows, origin: Array, level: Array) -> Sums:
     values, sizes, errors = scaled(columns[:3], columns.exponent[:, None])
     values, sizes = join([values, y], 0), jnp.concatenate([sizes, unit.grain * size])
     errors = jnp.concatenate([errors, info.eps**2 * (4 * abs(y.high) + (unit.wide and info.bits == 32) * size)])
+    # Underflow may spoil a faint column, but only by its own size, which other rows of the fit may dwarf.
+    exponents, limit = jnp.append(columns.exponent, exponent_of(size.max())), -0.3 * info.minexp
+    errors = jnp.where(exponents[:, None] > -limit, errors, in_use.keep(jnp.full_like(size, 2.0**-limit)))
     is_invalid = (
         in_use.invalid[0] | ~jnp.isfinite(columns.values.high).all(0) if design.transforms else in_use.invalid[0]
     )
@@ -100,11 +127,10 @@ def _sum_one(design: Design, rows: Rows, origin: Array, level: Array) -> Sums:
         root, weights = in_use.keep(jnp.sqrt(in_use.weights)), jnp.where(in_use.used, in_use.weights, 1)
         values, sizes, errors = values * root, sizes * root, errors * root
         of_weights = jnp.log(weights).sum(), in_use.keep(1 / weights).sum()
-    in_range = abs(jnp.append(columns.exponent, exponent_of(size.max()))) < -0.3 * info.minexp
     return Sums(
         exact_cross_products(values),
         (sizes * sizes).sum(-1),
-        jnp.where(in_range, (errors * errors).sum(-1), jnp.inf),
+        jnp.where(exponents < limit, (errors * errors).sum(-1), jnp.inf),
         in_use.used.sum(dtype=jnp.int32),
         is_invalid.sum(dtype=jnp.int32),
         *of_weights,

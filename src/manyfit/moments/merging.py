@@ -9,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from manyfit.arithmetic import stacked
 from manyfit.arithmetic.stacked import inner, stored
 from manyfit.arithmetic.sums import Summing, triangle_of, unfolded
 from manyfit.bases.design import Design
 from manyfit.bases.layout import Layout
 from manyfit.moments.rows import Rows
-from manyfit.moments.shifting import column_change
+from manyfit.moments.shifting import column_change, common_means
 from manyfit.moments.summary import Summary, summarise
 
 
@@ -41,13 +40,7 @@ def merge(design: Design, nodes: Array, decay: Array | None) -> Array:
     if decay is not None:
         sums = sums._replace(products=sums.products * decay.T, squared_sizes=sums.squared_sizes * decay.T)
     gram, weights = unfolded(sums.products), sums.products[0]
-    # Counted from one of them, equal origins stay equal to the last bit.
-    anchor = jnp.where(weights == weights.max(0), origins, -jnp.inf).max(1)
-    means = anchor + inner(origins - anchor[:, None], weights / weights.sum(0), 1)
-    means = jnp.where(abs(means) < jnp.inf, means, 0)
-    is_whole = stacked.per_row([unit.is_whole for unit in (*(a.unit for a in layout.atoms), layout.response)], means)
-    means = stored(jnp.where(is_whole > 0, means.round(), means))
-
+    means = common_means(layout, origins, weights)
     change = stored(_shift(layout, jnp.where(weights > 0, origins, means[:, None]), means[:, None]))
     for _ in range(2):
         gram = stored((gram + inner(change[:, :, None], gram[layout.expansion.rows][:, None])).swapaxes(0, 1))

@@ -1,4 +1,4 @@
-"""How the working columns change when their origins move, in either precision."""
+"""Moving sums to a common origin, in either precision: where it lies, and how the working columns change."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,8 +7,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
+from manyfit.arithmetic.stacked import inner, per_row, stored
 from manyfit.bases.layout import Layout
+
+
+def common_means(layout: Layout, origins: Array, weights: Array) -> Array:
+    """Of k parts, in stored values. `origins` are (atoms + 1, k, fits), with y's last."""
+    # Counted from one of them, equal origins stay equal to the last bit.
+    anchor = jnp.where(weights == weights.max(0), origins, -jnp.inf).max(1)
+    means = anchor + inner(origins - anchor[:, None], weights / weights.sum(0), 1)
+    means = jnp.where(abs(means) < jnp.inf, means, 0)
+    is_whole = per_row([unit.is_whole for unit in (*(a.unit for a in layout.atoms), layout.response)], means)
+    return stored(jnp.where(is_whole > 0, means.round(), means))
 
 
 def column_change(layout: Layout, expansion_at: Callable[[Any], Any], old: Any, new: Any) -> Any:

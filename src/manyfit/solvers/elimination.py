@@ -88,14 +88,16 @@ def solve(layout: Layout, summary: ExactSummary, ridge: Array | None) -> Solutio
     holds &= is_rounding | is_exact | (roundoff * magnitude**2 + moved * residual < promise.statistics * residual**2)
     holds &= (kept | (RESOLUTION * eps * terms[columns] <= noises[columns])).all(0)
     holds &= is_exact | (floor <= eps * (8 * y_norm + 1024 * centred[-1])) | ~is_rounding
-    least = least_square(layout.dtype)
+    is_faint = errors > jnp.sqrt(squares.high) + RANK_RAW * eps * sizes
+    least, is_in_range = least_square(layout.dtype), jnp.isfinite(moved + magnitude) & ~is_faint.any(0)
+    holds &= is_in_range
     holds &= ((squares.high == 0) | (squares.high > least)).all(0) & (abs(jnp.log(weight)) < -np.log(least) / 3)
     if sums.inverse_weight is not None:
         is_even = weight * sums.inverse_weight < EVEN_WEIGHTS * sums.nobs.astype(layout.dtype) ** 2
         holds &= is_even | is_exact | (kept.all(0) & ~is_rounding)
 
     is_invalid = sums.invalid > 0 if ridge is None else (sums.invalid > 0) | ~((ridge >= 0) & (ridge < jnp.inf))
-    usable, is_in_range = ~is_invalid & (sums.nobs > 0), jnp.isfinite(moved + magnitude)
+    usable = ~is_invalid & (sums.nobs > 0)
     status = code(kept.all(0) | ~is_in_range, code(holds, Status.OK, Status.INACCURATE), Status.RANK_DEFICIENT)
     status = code(is_invalid, Status.INVALID, code(usable, status, Status.EMPTY))
     coef = jnp.where(promise.is_zero(error, coef, spread, unit_stderr), 0, coef)

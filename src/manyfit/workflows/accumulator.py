@@ -14,7 +14,7 @@ from manyfit.arithmetic.readings import Unit
 from manyfit.arithmetic.twofold import Twofold
 from manyfit.bases.basis import Basis
 from manyfit.bases.design import Design, Plan, names_in
-from manyfit.batching import columns, ragged, shapes
+from manyfit.batching import columns, exact_sums, shapes
 from manyfit.batching.floats import as_floats
 from manyfit.batching.host import Host
 from manyfit.batching.inputs import Predictors
@@ -65,7 +65,7 @@ class Accumulator:
             raise TypeError("an Accumulator needs concrete arrays, so it cannot run under jit, vmap or grad")
         rows, members = call.rows_as_fits(), Members.in_turn(prod(call.batch), call.aligned.rows)
         design = call.design(rows)
-        summary = ragged.summarise_exactly(host, design, rows, members, *ragged.origins_of(host, design, rows, members))
+        summary = exact_sums.about_means(host, design, rows, members)
         kinds = {
             f"x.{name}": _kind_of(reading.unit)
             for (name, levels), reading in zip(call.plan.inputs, rows.predictors, strict=True)
@@ -97,7 +97,7 @@ class Accumulator:
         call, design = self._model()
         assert isinstance(call.backend, Host)
         return warned(
-            call.result(design, ragged.solve_exactly(call.backend, design.layout, self._summary, call.method.ridge))
+            call.result(design, exact_sums.solve(call.backend, design.layout, self._summary, call.method.ridge))
         )
 
     def __repr__(self) -> str:
@@ -147,7 +147,7 @@ class Accumulator:
         result._kinds, result._shape, result._summary = kinds, shape, before
         call, own = result._model()
         assert isinstance(call.backend, Host)
-        result._summary = ragged.merge_exactly(call.backend, own.layout, before, design.layout, summary)
+        result._summary = exact_sums.merge(call.backend, own.layout, before, design.layout, summary)
         return result
 
     def _model(self) -> tuple[Call, Design]:

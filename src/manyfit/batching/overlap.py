@@ -1,0 +1,48 @@
+"""Settling long windows that have most of their rows in common, by merging the exact sums of shorter ranges.
+
+Summed one by one, the expanding windows of a series would take a time that grows as the square of its length.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from manyfit.bases.design import Design
+from manyfit.bases.layout import Layout
+from manyfit.batching import exact_sums, reviews
+from manyfit.batching.host import Host
+from manyfit.batching.members import Members
+from manyfit.batching.ranges import LEAF, Ranges
+from manyfit.moments.rows import Rows
+from manyfit.solvers.solution import Solution
+
+ROWS_PER_WINDOW = 160  # A window's merges take as long as summing this many rows.
+LEAST_SAVING = 2**25  # Rows times columns. Less would not pay for compiling the merges.
+
+
+def is_large(members: Members, layout: Layout) -> bool:
+    if not len(members):
+        return False
+    span = int(members.stops.max() - members.starts.min())
+    saving = int(members.sizes.sum()) - 2 * span - ROWS_PER_WINDOW * len(members)
+    return saving * (layout.size + 1) >= LEAST_SAVING
+
+
+def solve(host: Host, design: Design, rows: Rows, members: Members, ridge: Any) -> Solution:
+    layout, fits = design.layout, len(members)
+    ranges = Ranges(
+        host,
+        members.decay,
+        lambda short, _: exact_sums.about_means(
+            host, design, rows, short, LEAF
+        ),  # One length, since each compiles slowly.
+        partial(exact_sums.merging, host, layout),
+    )
+    in_order, room = np.lexsort((members.stops, members.starts)), exact_sums.room_for(host, layout)
+    whole: Any = None
+    for part in np.array_split(in_order, -(-fits // room)):
+        chosen, summary = np.sort(part), reviews.picked(ranges.nodes(members[part]), np.argsort(part))
+        solution = exact_sums.solve(host, layout, summary, reviews.selected(ridge, chosen, fits))
+        whole = reviews.patched(whole or reviews.picked(solution, np.arange(1)), chosen, solution, fits)
+    return whole
