@@ -68,6 +68,20 @@ def test_a_faint_chunk_spoils_only_a_fit_that_is_faint_as_a_whole(rng, scale, st
         assert_keeps_promise(fit[0], powers(x[0, used], 2), y[0, used], weights[0, used])
 
 
+@pytest.mark.parametrize(("x_scale", "y_scale", "weight"), [(1e-100, 1, 1e-140), (0, 1e-100, 1e-140), (0, 1e-200, 1)])
+def test_sums_that_underflow_are_flagged(x_scale, y_scale, weight):
+    x, y, weights = gappy_curves()
+    with flagged():
+        fit = mf.Accumulator(mf.poly(2)).update({"x": x_scale * x}, y_scale * y, weight * weights).fit()
+    assert (fit.status == Status.INACCURATE).all()
+
+
+def test_light_rows_that_alone_set_the_coefficients_of_a_constant_y_are_flagged():
+    x, weights = np.r_[1:9, np.zeros(8)], np.repeat([1e-60, 1], 8)
+    with flagged():
+        assert mf.Accumulator(intercept=False).update(x, np.ones(16), weights).fit().status == Status.INACCURATE
+
+
 def test_chunks_may_differ_in_unit_and_weights():
     days, y = np.array([0, 1, 3, 7], "timedelta64[D]") + np.datetime64("2031-03-01"), np.array([10, 11, 15, 21.0])
     empty = mf.Accumulator()

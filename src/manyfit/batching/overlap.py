@@ -19,6 +19,7 @@ from manyfit.solvers.solution import Solution
 
 ROWS_PER_WINDOW = 160  # A window's merges take as long as summing this many rows.
 LEAST_SAVING = 2**25  # Rows times columns. Less would not pay for compiling the merges.
+MOST_PARTS = 16  # Parts save memory, but each sums the rows of its first window anew.
 
 
 def is_large(members: Members, layout: Layout) -> bool:
@@ -41,7 +42,7 @@ def solve(host: Host, design: Design, rows: Rows, members: Members, ridge: Any) 
     )
     in_order, room = np.lexsort((members.stops, members.starts)), exact_sums.room_for(host, layout)
     whole: Any = None
-    for part in np.array_split(in_order, -(-fits // room)):
+    for part in np.array_split(in_order, min(-(-fits // room), MOST_PARTS)):
         chosen, summary = np.sort(part), reviews.picked(ranges.nodes(members[part]), np.argsort(part))
         solution = exact_sums.solve(host, layout, summary, reviews.selected(ridge, chosen, fits))
         whole = reviews.patched(whole or reviews.picked(solution, np.arange(1)), chosen, solution, fits)

@@ -36,6 +36,11 @@ class ExactSummary(NamedTuple):
     level: Any
 
 
+def exponent_limit(dtype: Any) -> float:
+    """The sums are safe for columns of a magnitude within this many powers of two of 1."""
+    return -0.3 * jnp.finfo(dtype).minexp
+
+
 def merge(layout: Layout, summary: ExactSummary, other_layout: Layout, other: ExactSummary) -> ExactSummary:
     """About their common means, in the units of the first, which are days. The result has its fits last."""
     summary, other = stored(fits_last((summary, other)))
@@ -114,9 +119,6 @@ def _sum_one(design: Design, rows: Rows, origin: Array, level: Array) -> Sums:
     values, sizes, errors = scaled(columns[:3], columns.exponent[:, None])
     values, sizes = join([values, y], 0), jnp.concatenate([sizes, unit.grain * size])
     errors = jnp.concatenate([errors, info.eps**2 * (4 * abs(y.high) + (unit.wide and info.bits == 32) * size)])
-    # Underflow may spoil a faint column, but only by its own size, which other rows of the fit may dwarf.
-    exponents, limit = jnp.append(columns.exponent, exponent_of(size.max())), -0.3 * info.minexp
-    errors = jnp.where(exponents[:, None] > -limit, errors, in_use.keep(jnp.full_like(size, 2.0**-limit)))
     is_invalid = (
         in_use.invalid[0] | ~jnp.isfinite(columns.values.high).all(0) if design.transforms else in_use.invalid[0]
     )
@@ -127,10 +129,15 @@ def _sum_one(design: Design, rows: Rows, origin: Array, level: Array) -> Sums:
         root, weights = in_use.keep(jnp.sqrt(in_use.weights)), jnp.where(in_use.used, in_use.weights, 1)
         values, sizes, errors = values * root, sizes * root, errors * root
         of_weights = jnp.log(weights).sum(), in_use.keep(1 / weights).sum()
+    products, limit = exact_cross_products(values), exponent_limit(info.dtype)
+    exponents = jnp.append(columns.exponent, exponent_of(size.max()))
+    # Underflow may spoil a faint column, but other rows of the fit may yet dwarf it. It gets an error that is
+    # only just large enough to outlast any decay that leaves the weights in range.
+    of_underflow = (float(info.tiny) ** (2 / 3) * float(info.eps) ** (2 / 3)) * jnp.maximum(products.high[0, 0], 1)
     return Sums(
-        exact_cross_products(values),
+        products,
         (sizes * sizes).sum(-1),
-        jnp.where(exponents < limit, (errors * errors).sum(-1), jnp.inf),
+        jnp.where(exponents < limit, (errors * errors).sum(-1) + (exponents <= -limit) * of_underflow, jnp.inf),
         in_use.used.sum(dtype=jnp.int32),
         is_invalid.sum(dtype=jnp.int32),
         *of_weights,

@@ -16,7 +16,7 @@ from manyfit.arithmetic.twofold import Twofold, join, matrix_product
 from manyfit.bases.layout import Layout
 from manyfit.moments.deviations import deviations
 from manyfit.moments.exact import exact_map
-from manyfit.moments.exact_summary import ExactSummary
+from manyfit.moments.exact_summary import ExactSummary, exponent_limit
 from manyfit.solvers import rank
 from manyfit.solvers.promise import RANK_CENTRED, RANK_RAW, epsilon, least_square, promise_for, rounding_in_y
 from manyfit.solvers.ridge import is_unpenalised
@@ -88,13 +88,13 @@ def solve(layout: Layout, summary: ExactSummary, ridge: Array | None) -> Solutio
     holds &= is_rounding | is_exact | (roundoff * magnitude**2 + moved * residual < promise.statistics * residual**2)
     holds &= (kept | (RESOLUTION * eps * terms[columns] <= noises[columns])).all(0)
     holds &= is_exact | (floor <= eps * (8 * y_norm + 1024 * centred[-1])) | ~is_rounding
-    is_faint = errors > jnp.sqrt(squares.high) + RANK_RAW * eps * sizes
-    least, is_in_range = least_square(layout.dtype), jnp.isfinite(moved + magnitude) & ~is_faint.any(0)
-    holds &= is_in_range
-    holds &= ((squares.high == 0) | (squares.high > least)).all(0) & (abs(jnp.log(weight)) < -np.log(least) / 3)
+    least, faintest = least_square(layout.dtype), 2 ** -exponent_limit(layout.dtype) * jnp.sqrt(weight)
+    is_faint = (errors > 0) & (jnp.sqrt(squares.high) + eps * sizes < faintest)
+    is_in_range = jnp.isfinite(moved + magnitude) & ~is_faint.any(0) & (weight > least ** (1 / 3))
+    holds &= is_in_range & ((squares.high == 0) | (squares.high > least)).all(0) & (weight < least ** (-1 / 3))
     if sums.inverse_weight is not None:
         is_even = weight * sums.inverse_weight < EVEN_WEIGHTS * sums.nobs.astype(layout.dtype) ** 2
-        holds &= is_even | is_exact | (kept.all(0) & ~is_rounding)
+        holds &= is_even | is_exact | (kept.all(0) & ~is_rounding & is_varied)
 
     is_invalid = sums.invalid > 0 if ridge is None else (sums.invalid > 0) | ~((ridge >= 0) & (ridge < jnp.inf))
     usable = ~is_invalid & (sums.nobs > 0)
