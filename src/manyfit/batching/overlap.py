@@ -14,6 +14,7 @@ from manyfit.batching import exact_sums, reviews
 from manyfit.batching.host import Host
 from manyfit.batching.members import Members
 from manyfit.batching.ranges import LEAF, Ranges
+from manyfit.moments.exact_summary import ExactSummary
 from manyfit.moments.rows import Rows
 from manyfit.solvers.solution import Solution
 
@@ -31,15 +32,12 @@ def is_large(members: Members, layout: Layout) -> bool:
 
 
 def solve(host: Host, design: Design, rows: Rows, members: Members, ridge: Any) -> Solution:
+    def of_rows(short: Members, _: int) -> ExactSummary:
+        """In segments of one length, since each length is slow to compile."""
+        return exact_sums.about_means(host, design, rows, short, LEAF)
+
     layout, fits = design.layout, len(members)
-    ranges = Ranges(
-        host,
-        members.decay,
-        lambda short, _: exact_sums.about_means(
-            host, design, rows, short, LEAF
-        ),  # One length, since each compiles slowly.
-        partial(exact_sums.merging, host, layout),
-    )
+    ranges = Ranges(host, members.decay, of_rows, partial(exact_sums.merging, host, layout))
     in_order, room = np.lexsort((members.stops, members.starts)), exact_sums.room_for(host, layout)
     whole: Any = None
     for part in np.array_split(in_order, min(-(-fits // room), MOST_PARTS)):
