@@ -40,6 +40,21 @@ def test_a_natural_spline_matches_scipy_and_goes_on_straight(rng, df):
     assert_close(mf.fit(x, y, mf.spline(df, natural=True)).predict(new), wanted, 1e-9)
 
 
+def test_a_natural_spline_goes_on_straight_past_a_learned_knot_on_a_bound():
+    x, new = np.minimum(np.arange(20.0), 8), np.arange(20.0)
+    # The knot frees the curvature at that bound, so the model holds x³ up to there.
+    fit = mf.fit(x, [1 + 2 * x, 1 + x**3], mf.spline(df=3, natural=True))
+    assert_close(fit.predict(new), np.array([1 + 2 * new, 1 + np.where(new < 8, new**3, 512 + 192 * (new - 8))]))
+
+
+@pytest.mark.parametrize("natural", [True, False])
+@pytest.mark.parametrize("knots", [[0, 3, 5], [3, 5, 8], [0, 3, 8], [0, 0, 3], [3, 8, 8], [0, 0, 0], [8, 8, 8]])
+def test_a_line_goes_on_past_knots_on_the_bounds(knots, natural):
+    x = np.linspace(-3, 11, 30)
+    X, inside = mf.design_matrix(x, mf.spline(knots=knots, bounds=(0, 8), natural=natural)), (x > 0) & (x < 8)
+    assert_close(X @ np.linalg.lstsq(X[inside], 1 + 2 * x[inside])[0], 1 + 2 * x)
+
+
 def test_orthogonal_polynomials_and_bumps(rng):
     x = rng.uniform(3, 7, 30)
     basis = mf.chebyshev(4) + mf.legendre(10, bounds=(2, 8)) + mf.rbf([4, 6], 0.5)

@@ -51,24 +51,25 @@ class Spline(Transform):
         if not self.natural:
             return self._b_splines(past, from_low, from_high)[..., 1:, :]
 
-        below, above = jnp.minimum(past[..., :1, :], 0), jnp.maximum(past[..., -1:, :], 0)
+        below = jnp.where(past[..., :1, :] < 0, past[..., :1, :], 0)
+        above = jnp.where(past[..., -1:, :] > 0, past[..., -1:, :], 0)
         inside = stored(jnp.where(below < 0, -from_low, jnp.where(above > 0, -from_high, past)))
         splines = self._b_splines(inside, from_low, from_high)
         columns, place = splines[..., 2:-1, :], np.arange(2, self.count + 3)[:, None]
-        # No curvature at a bound ties the outermost coefficient to the next two. Beyond it the spline is a line.
-        for outer, near, far, beyond, inward in [
-            (splines[..., :1, :], from_low[..., 4:5, :], from_low[..., 5:6, :], below, place),
-            (
-                splines[..., -1:, :],
-                -from_high[..., -5:-4, :],
-                -from_high[..., -6:-5, :],
-                -above,
-                self.count + 3 - place,
-            ),
+        # Each bound in turn, with distances to the knots and places of the columns counted inward from it.
+        for outer, distances, beyond, inward in [
+            (splines[..., :1, :], from_low[..., 4:, :], below, place),
+            (splines[..., -1:, :], -from_high[..., -5::-1, :], -above, self.count + 3 - place),
         ]:
-            rise, share = 3 * beyond * reciprocal(near), near * reciprocal(far)
-            columns += jnp.where(inward == 1, outer + share * (outer - rise), 0)
-            columns -= jnp.where(inward == 2, share * (outer - rise), 0)
+            # No curvature at a bound ties the outermost coefficient to the next two.
+            share = distances[..., :1, :] * reciprocal(distances[..., 1:2, :])
+            columns += jnp.where(inward == 1, outer + share * outer, 0) - jnp.where(inward == 2, share * outer, 0)
+            # Beyond it the spline is a line, whose slope is the difference of those two over their span.
+            # Each knot on the bound makes one more B-spline vanish, so that a pair further in sets the slope.
+            further = distances[..., 1:, :]
+            first = 1 + (further <= 0).sum(-2, keepdims=True)
+            rise = 3 * beyond * reciprocal(jnp.where(further > 0, further, jnp.inf).min(-2, keepdims=True))
+            columns += jnp.where(inward == first + 1, rise, 0) - jnp.where(inward == first, rise, 0)
         return columns
 
     def _b_splines(self, past: Array, from_low: Array, from_high: Array) -> Array:
@@ -112,6 +113,7 @@ def spline(
     knots: the inner knots instead; numbers, dates or durations.
     bounds: the outer knots; by default the range of the data. The outer pieces go on beyond them.
     natural: cubic with no curvature at the bounds, and straight beyond them, as R's `ns`.
+        A knot on a bound frees the curvature there, as it does in the limit of coming close.
     """
     degree = whole_number(degree, "degree", 1, MAX_DEGREE)
     if natural and degree != 3:
