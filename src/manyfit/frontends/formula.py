@@ -1,22 +1,22 @@
 """What a formula means, by R's rules: its responses, and its terms as a basis."""
 
-import operator
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from manyfit.bases import functions
 from manyfit.bases.basis import MAX_COLUMNS, Basis
-from manyfit.bases.categories import categorical
+from manyfit.bases.categories import Categorical, categorical
 from manyfit.bases.fourier import fourier
 from manyfit.bases.orthogonal import chebyshev, legendre
 from manyfit.bases.powers import linear, poly
 from manyfit.bases.splines import spline
 from manyfit.batching import response as responses
-from manyfit.frontends import syntax
+from manyfit.frontends import coding, syntax
 from manyfit.frontends.syntax import Call, Chain, Name
 from manyfit.labels import nearest
 
@@ -29,6 +29,7 @@ BASES: dict[str, Callable[..., Basis]] = {
 }
 OTHER_NAMES = {"C": "categorical", "factor": "categorical", "as.factor": "categorical", "bs": "spline", "ns": "spline"}
 EVERY_OTHER = Name(".")
+DATE = re.compile(r"[0-9]{4}(-|$)")  # How a date starts. Other text, such as '90D', is for the basis to read.
 
 Term = tuple[Name | Call, ...]
 
@@ -72,22 +73,8 @@ class Formula:
 
     def basis(self, with_categories: Collection[str]) -> Basis:
         """A column among `with_categories` needs no wrapping."""
-        present = {frozenset(term) for term in [*self.terms, *[()] * self.intercept]}
-        bases = []
-        for term in self.terms:
-            factors = []
-            for factor in term:
-                call = (
-                    factor
-                    if isinstance(factor, Call)
-                    else Call("categorical" if factor.name in with_categories else "linear", factor, (), ())
-                )
-                if call.function == "categorical" and len(call.values) < 2 and "drop_first" not in dict(call.keywords):
-                    rest = frozenset(term) - {factor}
-                    call = call._replace(keywords=(*call.keywords, ("drop_first", rest in present)))
-                    present |= set() if rest else {rest}  # All the levels of one column span the constant.
-                factors.append(_basis_of(call))
-            bases.append(reduce(operator.mul, factors))
+        parts = {factor: _part_of(factor, with_categories) for factor in dict.fromkeys(self._factors())}
+        bases = coding.to_full_rank([[parts[factor] for factor in term] for term in self.terms], self.intercept)
         return _side_by_side(bases) if bases else poly(0)
 
     def _factors(self) -> Iterator[Name | Call]:
@@ -140,6 +127,13 @@ def _unquoted(factor: Name | Call) -> Name | Call:
     return Name(factor.name) if isinstance(factor, Name) else factor._replace(argument=_unquoted(factor.argument))
 
 
+def _part_of(factor: Name | Call, with_categories: Collection[str]) -> coding.Part:
+    if isinstance(factor, Name):
+        factor = Call("categorical" if factor.name in with_categories else "linear", factor, (), ())
+    basis, is_coded = _basis_of(factor), len(factor.values) > 1 or "drop_first" in dict(factor.keywords)
+    return coding.Uncoded(basis) if isinstance(basis, Categorical) and not is_coded else basis
+
+
 def _basis_of(call: Call) -> Basis:
     function, argument = call.function, call.argument
     if function not in BASES:
@@ -161,7 +155,7 @@ def _basis_of(call: Call) -> Basis:
 def _with_dates(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(_with_dates, value))
-    return np.datetime64(value) if isinstance(value, str) else value
+    return np.datetime64(value) if isinstance(value, str) and DATE.match(value) else value
 
 
 def _side_by_side(bases: Sequence[Basis]) -> Basis:
