@@ -60,7 +60,7 @@ def test_files_as_people_save_them(run, content, more):
         (with_dates("2030-01-01", "2030-01-02T09:00:00+09:00", "2030/02/02 00:00"), []),
         (with_dates("1 Jan 2030", "January 2, 2030", "02-Feb-2030"), []),
         (with_dates("1/1/2030", "1/2/2030 12:00 AM", "2/2/2030"), ["--dates", "mdy"]),
-        (with_dates("01.01.30", "02.01.30", "02.02.30"), ["--dates", "dmy"]),
+        (with_dates("01.01.30", "02.01.30", "02.02.30"), ["--dates", "dmy", "--century", "2000"]),
         (with_dates("13/01/2030", "14/01/2030", "14/02/2030"), []),
         (with_dates("1,000", "1,001", "1,032.0"), ["--decimal", "."]),
         (with_dates(*(2**60 + k for k in (0, 1, 32))), []),
@@ -76,7 +76,7 @@ def test_spellings_of_dates_and_numbers(run, content, more):
     [
         (with_dates("1/1/2030", "1/2/2030", "2/2/2030"), "y ~ x", "'1/2/2030' in row 2 .* --dates dmy"),
         (with_dates("2030-01-01", "2030-02-30", "2030-03-01"), "y ~ x", "'2030-02-30' .* no date"),
-        (with_dates("1", "1,5", "2"), "y ~ x", "'1,5' in row 2 .* --decimal ,"),
+        (with_dates("1", "1,500", "2"), "y ~ x", "'1,500' in row 2 .* --decimal ,"),
         (with_dates("1", "five", "2"), "y ~ x", r"'five' in row 2 .* categorical\(x\)"),
         (with_dates("EU", "NA", "EU"), "y ~ categorical(x)", "--na NA"),
         (CLEAN.replace("6.0", "6,5"), "y ~ x", "row 4 below the header has more cells"),

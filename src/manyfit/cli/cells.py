@@ -1,126 +1,92 @@
-"""A column of a sheet as numbers, dates or labels. Whatever could be read in two ways is refused."""
+"""The columns of a sheet as numbers, dates or labels. Whatever could be read in two ways is refused."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from manyfit.batching.columns import Dictionary
-from manyfit.cli.files import Sheet
+from manyfit.cli import dates, numbers
+from manyfit.cli.sheet import Column, Sheet, literal
+from manyfit.cli.spelling import as_seen, composed, folded
 
 MISSING = ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "-", ".", "\\n"]
-TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
-SPELLED = [form for month in ("%b", "%B") for form in (f"%d {month} %Y", f"{month} %d %Y", f"{month} %Y")]
-ORDERS = {"dmy": "%d %m {}", "mdy": "%m %d {}", "ymd": "{} %m %d"}
 
 
 @dataclass(frozen=True)
 class Cells:
     sheet: Sheet
+    numeric: Collection[str]  # The columns that hold numbers or dates.
     decimal: str | None  # The decimal mark, if the user has said.
-    dates: str | None  # One of `ORDERS`, likewise.
-    na: list[str]  # Further texts that stand for a missing value.
+    conventions: dates.Conventions
+    na: Sequence[str]  # Further texts that stand for a missing value.
+    undated: Collection[str]  # The columns whose numbers only look like dates.
 
-    def labels(self, name: str) -> Any:
-        """Texts stay as they are. Those that are numbers are put in the order of those."""
-        cell, kind = self._column(name)
-        if kind != "VARCHAR":
-            return self._fetch(cell)
-        distinct = f"select distinct {cell} from cells where {cell} != '' and not list_contains(?::varchar[], {cell})"
-        found = self._run(f"{distinct} order by try_cast({cell} as double), {cell}", self.na).fetchall()
-        self._run(
-            f"create type labels_{cell} as enum (select unnest(?::varchar[]))",
-            texts := [text for (text,) in found] or [""],
-        )
-        places = self._fetch(f"coalesce(enum_code(try_cast({cell} as labels_{cell}))::integer, -1)")
+    def labels(self, name: str, levels: Sequence[str] = ()) -> Dictionary | np.ndarray:
+        """Texts stay as they are. Those that are numbers are put in the order of those.
+
+        Where accents are typed in two ways, the label is spelled as in `levels`, or else with composed accents.
+        """
+        column, run = self._column(name), self.sheet.connection.execute
+        if self._kind(name) != "VARCHAR":
+            return self._typed(column, "stored")
+        distinct = f"select distinct cell from {column.source} where cell != ''"
+        found = run(f"{distinct} order by try_cast(cell as double), nfc_normalize(cell), cell").fetchall()
+        missing = set(map(composed, self.na))
+        texts = [text for (text,) in found if composed(text) not in missing] or [""]
+        kind = f"labels{self.sheet.names.index(name)}"
+        run(f"create type {kind} as enum (select unnest(?::varchar[]))", [texts])
+        places = column.fetch(f"coalesce(enum_code(try_cast(nullif(cell, '') as {kind}))::integer, -1)")
+        if not all(map(str.isascii, texts)):
+            spelled: dict[str, str] = {}
+            for text, label in zip(texts, labels := list(map(composed, texts)), strict=True):
+                spelled[label] = label if label in spelled else text
+            spelled |= {composed(level): level for level in levels if composed(level) in spelled}
+            rank = {label: k for k, label in enumerate(spelled)}
+            texts, places = list(spelled.values()), np.array([*map(rank.get, labels), -1])[places]
+        self._notice_lookalikes(name, texts)
         return Dictionary(np.array(texts, object), places, True)
 
     def numbers(self, name: str) -> np.ndarray:
         """Or dates."""
-        cell, kind = self._column(name)
-        if kind != "VARCHAR":
-            return self._fetch(f"{cell}::double" if kind.startswith(("DECIMAL", "BOOLEAN", "HUGEINT")) else cell)
-        self._run("set variable missing = ?::varchar[]", MISSING + [text.lower() for text in self.na])
-        is_given = f"not list_contains(getvariable('missing'), lower(coalesce({cell}, '')))"
-        signed = f"replace({cell}, '−', '-')"
-        values = self._fetch(f"if({is_given}, {_as_number(signed, self.decimal)}, 'nan'::double)")
-        # A masked value is no number, and a huge one may be an integer that a float cannot hold.
-        if not np.ma.is_masked(values) and not (abs(values) >= 2**53).any():
+        column, kind = self._column(name), self._kind(name)
+        may_be_dates = (kind == "VARCHAR" or "INT" in kind) and folded(name) not in map(folded, self.undated)
+        if may_be_dates and (values := dates.read_compact(column, self.conventions)) is not None:
             return values
+        if kind != "VARCHAR":
+            is_foreign = kind.startswith(("DECIMAL", "BOOLEAN", "HUGEINT"))  # NumPy has no such type of number.
+            return self._typed(column, "stored::double" if is_foreign else "stored")
+        others = [self._column(other) for other in self.sheet.names if other in self.numeric and other != name]
+        if (values := numbers.read(column, self.decimal, others, self.na)) is not None:
+            return values
+        if (values := dates.read(column, self.conventions)) is not None:
+            return values
+        if (values := numbers.read(column := numbers.undressed(column), self.decimal, others, self.na)) is not None:
+            return values
+        raise numbers.refusal(column, self.decimal)
 
-        text, number = f"text_{cell}", _as_number(f"text_{cell}", self.decimal)
-        self._run(f"alter table cells add column {text} varchar")
-        self._run(f"update cells set {text} = {signed} where {is_given}")
-        if not (bad := self._first(f"{text} is not null and {number} is null", cell)):
-            is_whole = not self._first(f"{text} != coalesce(try_cast({text} as bigint)::varchar, '')", cell)
-            return self._fetch(f"{text}::bigint") if is_whole else values
-        if not self._first(f"{number} is not null", cell) and (dates := self._dates(name, cell, text)) is not None:
-            return dates
-        cure = f"pass --na {bad[1][:30]!r} if it is a missing value, or write categorical({name}) for labels"
-        if set(bad[1]) <= set("0123456789+-eE.,' \u00a0\u202f") and set(bad[1]) & set(".,' \u00a0\u202f"):
-            cure = "pass --decimal , if the comma is the decimal mark, or --decimal . if the point is"
-        raise ValueError(f"{_place(name, bad)}, which is not a number; {cure}")
+    def _typed(self, column: Column, value: str) -> np.ndarray:
+        """A column of Parquet that is not text."""
+        codes = numbers.missing_codes(column, self.na, ".")
+        is_missing = [f"cell = {literal(text)}" for text in self.na]
+        is_missing += [f"try_cast(cell as double) = '{code}'::double" for code in codes]
+        return column.fetch(f"if({' or '.join(is_missing)}, null, {value})" if is_missing else value)
 
-    def _dates(self, name: str, cell: str, text: str) -> np.ndarray | None:
-        iso = rf"if(regexp_matches({text}, '^\d{{4}}[-/]\d'), try_cast({text} as timestamptz)::timestamp, null)"
-        if not self._first(f"{text} is not null and {iso} is null", cell):
-            is_fine = self._first(rf"regexp_matches({text}, '\.\d{{7}}')", cell)
-            nanoseconds = rf"rpad(regexp_extract({text}, '\.\d{{6}}(\d{{1,3}})', 1), 3, '0')::bigint"
-            return self._fetch(f"make_timestamp_ns(epoch_us({iso}) * 1000 + {nanoseconds})" if is_fine else iso)
-
-        readings = [f"coalesce({iso}, {_as_date(text, order)})" for order in ([self.dates] if self.dates else ORDERS)]
-        failures = [self._first(f"{text} is not null and {reading} is null", cell) for reading in readings]
-        sound = [reading for reading, failure in zip(readings, failures, strict=True) if not failure]
-        if not sound:
-            if not self._first(f"coalesce({', '.join(readings)}) is not null", cell):
-                return None
-            raise ValueError(
-                f"{_place(name, max(filter(None, failures)))}, which is no date, or is not written as those before it"
+    def _notice_lookalikes(self, name: str, texts: Sequence[str]) -> None:
+        first: dict[str, str] = {}
+        if pairs := [(twin, text) for text in texts if (twin := first.setdefault(as_seen(text), text)) != text]:
+            more = f" (and {len(pairs) - 1:,} more such)" * (len(pairs) > 1)
+            self.sheet.notices.append(
+                f"column {name!r} holds both {pairs[0][0][:40]!r} and {pairs[0][1][:40]!r}{more}, which differ only "
+                "in letter case or spacing; they are kept apart, so spell them alike if they are one"
             )
-        if unclear := self._first(" or ".join(f"{sound[0]} != {other}" for other in sound[1:]) or "false", cell):
-            raise ValueError(
-                f"{_place(name, unclear)}, which may have its day or its month first; pass --dates dmy, mdy or ymd"
-            )
-        return self._fetch(sound[0])
 
-    def _column(self, name: str) -> tuple[str, str]:
-        k = self.sheet.names.index(name)
-        return f"c{k}", str(self.sheet.connection.table("cells").types[k])
+    def _kind(self, name: str) -> str:
+        return str(self.sheet.connection.table("cells").types[self.sheet.names.index(name)])
 
-    def _run(self, query: str, *parameters: Any) -> Any:
-        return self.sheet.connection.execute(query, parameters)
-
-    def _fetch(self, expression: str) -> np.ndarray:
-        return self._run(f"select {expression} as value from cells").fetchnumpy()["value"]
-
-    def _first(self, condition: str, cell: str) -> tuple[int, str] | None:
-        return self._run(f"select rowid + 1, {cell} from cells where {condition} limit 1").fetchone()
-
-
-def _as_number(text: str, decimal: str | None) -> str:
-    """SQL that gives null for what is no number. Once the decimal mark is known, digits may be grouped in threes."""
-    digits = text
-    if decimal:
-        gap = f"[{',' if decimal == '.' else '.'} \u00a0\u202f'']"
-        pattern = rf"[-+]?(\d{{1,3}}({gap}\d{{3}})+|\d*)([{decimal}]\d*)?([eE][-+]?\d+)?|[-+]?[a-zA-Z]+"
-        plain = f"replace(regexp_replace({text}, '{gap}', '', 'g'), ',', '.')"
-        digits = f"if(regexp_full_match({text}, '{pattern}'), {plain}, null)"
-    return f"coalesce(try_cast({digits} as double), case lower({text}) when 'true' then 1 when 'false' then 0 end)"
-
-
-def _as_date(text: str, order: str) -> str:
-    """SQL that gives null for what is no date in that order."""
-    plain = rf"regexp_replace(regexp_replace({text}, '^(\w+)\.\s*(\w+)\.', '\1 \2 '), '[-/,\s]+', ' ', 'g')"
-
-    def by(*days: str) -> str:
-        return f"try_strptime({plain}, {[day + time for day in days for time in TIMES]})"
-
-    # %Y would take 01 for the year 1, so it is tried only where four digits stand.
-    year_last = by(*SPELLED, *[ORDERS[order].format("%Y")] * (order != "ymd"))
-    short_year = by(ORDERS[order].format("%y"), *(["%y %b %d"] if order == "ymd" else ["%d %b %y", "%b %d %y"]))
-    return rf"""case when regexp_matches({text}, '^\d{{4}}') then {by("%Y %m %d", "%Y %m", "%Y %b %d")}
-        when regexp_matches({text}, '^[^:]*\d{{4}}') then {year_last} else {short_year} end"""
-
-
-def _place(name: str, found: tuple[int, str]) -> str:
-    return f"column {name!r} holds {found[1][:40]!r} in row {found[0]:,} below the header"
+    def _column(self, name: str) -> Column:
+        stored = f"c{self.sheet.names.index(name)}"
+        cell, missing = f"{stored}::varchar", ", ".join(literal(text.lower()) for text in [*MISSING, *self.na])
+        text = f"if(list_contains([{missing}], lower({cell})), null, {cell})"
+        source = f"(select rowid + 1 as place, {stored} as stored, {cell} as cell, {text} as text from cells)"
+        return Column(self.sheet, name, source)

@@ -73,7 +73,7 @@ def _on_file(options: argparse.Namespace, sizes: dict[str, Any]) -> Comparison:
 def _on_generated(
     options: argparse.Namespace, fits: Any, rows: Any, predictors: Any, condition: Any, seed: Any
 ) -> Comparison:
-    if given := [name for name in ("by", "weights", "decimal", "dates", "na") if getattr(options, name)]:
+    if given := [name for name in loading.FOR_FILES if getattr(options, name)]:
         raise ValueError(f"--{given[0]} needs a FILE and a FORMULA")
     if rows < predictors + 2:
         raise ValueError(f"--rows must be at least {predictors + 2} for {predictors} predictors and an intercept")

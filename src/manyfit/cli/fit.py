@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> None:
             table, account = loading.load(options)
         fit = fit_table_quietly(table, options.formula, options.by, options.weights, progress=sys.stderr.isatty())
         if out:
-            writing.write_table(frames.tidy(fit), out)
+            writing.write_table(frames.tidy(fit, ignore_case=True), out)
         if plot:
             np.ravel(fit.plot(table))[0].figure.savefig(plot, dpi=110)
     print(account)

@@ -3,32 +3,43 @@
 import argparse
 import codecs
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 
 from manyfit import extras
 from manyfit.batching import codes
+from manyfit.batching.columns import Dictionary
 from manyfit.batching.floats import as_floats
-from manyfit.cli import files
-from manyfit.cli.cells import ORDERS, Cells
+from manyfit.cli import dates, files, totals
+from manyfit.cli.cells import MISSING, Cells
+from manyfit.cli.sheet import Sheet
 from manyfit.frontends.formula import Formula
+from manyfit.tables import printable
+
+Table = dict[str, np.ndarray | Dictionary]
+FOR_FILES = ("by", "weights", "decimal", "dates", "century", "zone", "number", "na", "quotes", "totals")
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--by", action="append", default=[], metavar="COLUMN", help="one fit per key; may be repeated")
     parser.add_argument("--weights", metavar="COLUMN", help="inverse variances")
-    reading = parser.add_argument_group("for a file that could be read in more than one way")
-    reading.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
-    reading.add_argument("--dates", choices=list(ORDERS), help="the order of day, month and year")
-    reading.add_argument("--na", action="append", metavar="TEXT", help="a text that stands for a missing value")
-    reading.add_argument("--encoding", type=_encoding, default="utf-8", help="such as cp1252 or utf-16")
+    add = parser.add_argument_group("for a file that could be read in more than one way").add_argument
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
+    add("--dates", choices=list(dates.ORDERS), help="the order of day, month and year")
+    add("--century", type=_year, metavar="YEAR", help="the first of the hundred years that two-digit years fall in")
+    add("--zone", type=_zone, action="append", metavar="NAME=OFFSET", help="such as BST=+01:00; may be repeated")
+    add("--number", action="append", metavar="COLUMN", help="a column whose numbers look like dates, as 20300131 does")
+    add("--na", action="append", metavar="TEXT", help="a text that stands for a missing value")
+    add("--quotes", choices=files.QUOTES, help="whether quotes are plain characters, or enclose cells of many lines")
+    add("--totals", choices=["drop", "keep"], help="what to do with rows that look like totals")
+    add("--encoding", type=_encoding, default="utf-8", help="such as cp1252 or utf-16")
 
 
-def load(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
+def load(options: argparse.Namespace) -> tuple[Table, str]:
     """The columns in use, by the names that the command gives them, and a line on the rows that they leave out."""
     named = [*options.by, *[options.weights] * (options.weights is not None)]
 
@@ -41,32 +52,79 @@ def load(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
     wanted([])  # A mistake in the formula shows before the file is read.
     with TemporaryDirectory() as folder:
         try:
-            sheet = files.open_sheet(options.file, wanted, options.encoding, Path(folder))
-            formula, cells = formula_for(sheet.names), Cells(sheet, options.decimal, options.dates, options.na or [])
-            levels = formula.levels_given()
-            numeric = {
-                options.weights,
-                *formula.numeric(),
-                *(n for n in levels if levels[n] and not isinstance(levels[n][0], str)),
-            }
-            table = {name: cells.numbers(name) if name in numeric else cells.labels(name) for name in sheet.names}
+            sheet = files.open_sheet(options.file, wanted, options.encoding, options.quotes, Path(folder))
+            table, numeric = _columns(sheet, formula := formula_for(sheet.names), options)
             sheet.connection.close()
         except extras.require("duckdb", "tables").Error as error:
-            cause = next(
-                (line for line in str(error).splitlines() if "quote" in line or "Expected" in line), str(error)
-            )
-            raise ValueError(f"{options.file} cannot be read: {cause.splitlines()[0]}") from error
+            lines = str(error).splitlines()
+            cause = next((line for line in lines if "quote" in line or "Expected" in line), lines[0])
+            cure = f"; {files.QUOTE_CURE}" * ("quote" in cause)
+            raise ValueError(f"{options.file} cannot be read: {cause.rstrip('.')}{cure}") from error
 
-    for name in table.keys() - numeric if options.na is None else ():
-        if "NA" in map(str, codes.encode(table[name], name).labels):
-            message = f"column {name!r} holds 'NA'; pass --na NA if that is a missing value, or --na '' if it is a name"
-            if name in levels:
-                raise ValueError(message)
-            print(f"{message}, as it is taken to be here", file=sys.stderr)
-    return table, _account(table, numeric, options.weights)
+    if options.na is None:
+        sheet.notices.extend(_missing_as_names(table, formula.levels_given()))
+    gaps = _gaps(table, numeric, options.weights)
+    is_total = _totals(table, formula, sheet.totals, np.logical_or.reduce(list(gaps.values())))
+    if options.totals == "drop":
+        is_total[sheet.totals] = True
+        gaps = {"of totals": is_total} | gaps
+        table = {
+            name: replace(column, places=column.places[~is_total])
+            if isinstance(column, Dictionary)
+            else column[~is_total]
+            for name, column in table.items()
+        }
+    elif options.totals is None and (count := int(is_total.sum())):
+        sheet.notices.append(
+            f"row {is_total.argmax() + 1:,} below the header{f' (and {count - 1:,} more)' * (count > 1)} looks like "
+            "totals, and is fitted as data; pass --totals drop to leave such rows out, or --totals keep to fit them"
+        )
+    account = _account(gaps)
+    for notice in sheet.notices:
+        print(printable(notice), file=sys.stderr)
+    return table, account
 
 
-def _account(table: dict[str, Any], numeric: set[str], weights: str | None) -> str:
+def _columns(sheet: Sheet, formula: Formula, options: argparse.Namespace) -> tuple[Table, set[str]]:
+    """The table, and which of its columns hold numbers or dates."""
+    levels = formula.levels_given()
+    numeric = {
+        options.weights,
+        *formula.numeric(),
+        *(n for n in levels if levels[n] and not isinstance(levels[n][0], str)),
+    }
+    if options.totals == "drop":  # The word "Total" may stand in a column of numbers.
+        blank = ", ".join(f"c{k} = null" for k in range(len(sheet.names)))
+        sheet.connection.execute(
+            f"update cells set {blank} where rowid in (select unnest(?::bigint[]))", [sheet.totals.tolist()]
+        )
+    conventions = dates.Conventions(options.dates, options.century, dict(options.zone or []))
+    undated = [*(options.number or []), *levels]  # Levels that are numbers are codes, whatever they look like.
+    cells = Cells(sheet, numeric, options.decimal, conventions, options.na or [], undated)
+    table: Table = {
+        name: cells.numbers(name) if name in numeric else cells.labels(name, levels.get(name) or ())
+        for name in sheet.names
+    }
+    return table, numeric
+
+
+def _missing_as_names(table: Table, with_levels: Collection[str]) -> list[str]:
+    """Notices of keys and levels such as NA, which may be names. As a level, NA would alter the other coefficients."""
+    notices = []
+    for name, column in table.items():
+        for text in column.values if isinstance(column, Dictionary) else ():
+            if text and text.lower() in MISSING:
+                typed = text if text.isalpha() else f"'{text}'"
+                message = f"column {name!r} holds {text!r}; pass --na {typed} if that is a missing value, "
+                message += "or --na '' if it is a name"
+                if text == "NA" and name in with_levels:
+                    raise ValueError(message)
+                notices.append(f"{message}, as it is taken to be here")
+    return notices
+
+
+def _gaps(table: Table, numeric: Collection[str], weights: str | None) -> dict[str, np.ndarray]:
+    """Which rows are left out, by reason."""
     gaps = {
         f"with no {name}": np.isnan(as_floats(column, name))
         if name in numeric
@@ -75,6 +133,19 @@ def _account(table: dict[str, Any], numeric: set[str], weights: str | None) -> s
     }
     if weights is not None:
         gaps["of weight 0"] = as_floats(table[weights], weights) == 0
+    return gaps
+
+
+def _totals(table: Table, formula: Formula, labelled: np.ndarray, is_out: np.ndarray) -> np.ndarray:
+    """Which of the rows that would be fitted look like totals."""
+    is_total, used = np.zeros(len(is_out), bool), np.flatnonzero(~is_out)
+    is_total[labelled] = True
+    arrays = {name: c for name, c in table.items() if name in formula.numeric() and isinstance(c, np.ndarray)}
+    is_total[totals.by_sums(arrays, formula.responses, {*used[:1], *used[-1:]})] = True
+    return is_total & ~is_out
+
+
+def _account(gaps: Mapping[str, np.ndarray]) -> str:
     is_out, reasons = np.zeros(len(next(iter(gaps.values()))), bool), []
     for reason, is_gap in gaps.items():
         if count := np.count_nonzero(is_gap & ~is_out):
@@ -85,6 +156,19 @@ def _account(table: dict[str, Any], numeric: set[str], weights: str | None) -> s
     if is_out.all():
         raise ValueError(f"no row can be used: there are {', '.join(reasons)}")
     return f"Read {len(is_out):,} rows; left out {f'{is_out.sum():,}: ' + ', '.join(reasons) if reasons else 'none'}."
+
+
+def _year(text: str) -> int:
+    if not (text.isdecimal() and len(text) == 4 and 1000 <= int(text) <= 9900):
+        raise argparse.ArgumentTypeError(f"must be a year such as 1900, 1950 or 2000, got {text!r}")
+    return int(text)
+
+
+def _zone(text: str) -> tuple[str, int]:
+    name, _, offset = text.rpartition("=")
+    if not name or (minutes := dates.minutes_east(offset)) is None:
+        raise argparse.ArgumentTypeError(f"must be a name and its offset from UTC, such as BST=+01:00, got {text!r}")
+    return name.upper(), minutes
 
 
 def _encoding(name: str) -> str:

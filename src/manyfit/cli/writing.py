@@ -3,22 +3,24 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 
 from manyfit.batching import codes
 from manyfit.cli import files
+from manyfit.cli.header import SEPARATORS
+from manyfit.cli.sheet import literal
 from manyfit.plots.panels import pyplot
 from manyfit.results.frames import Text
 
 TABLES = (".csv", ".tsv", ".parquet")
 PICTURES = (".png", ".svg", ".pdf")
-FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+SIGNS = r"[=+\-@\uff1d\uff0b\uff0d\uff20]"  # What starts a spreadsheet's formula, in full-width forms too.
+FORMULA = re.compile(rf"\s*{SIGNS}|[\t\r]")
 NUMBER = re.compile(r"[-+]?[0-9]+\.?[0-9]*")
 
 
@@ -44,28 +46,42 @@ def replacing(
         os.replace(scratch, target)
 
 
-def write_table(table: dict[str, Any], path: Path) -> None:
-    is_text = path.suffix != ".parquet"
-    safe: Any = _as_text if is_text else str
-    connection, arrays, selected, texts = files.connect(path.parent), {}, [], []
+def write_table(table: Mapping[str, np.ndarray | Text], path: Path) -> None:
+    """No two names may differ in letter case alone, or DuckDB renames one."""
+    separator = {".csv": ",", ".tsv": "\t"}.get(path.suffix)
+    foreign = "".join(other for other in SEPARATORS if other != separator)
+    safe = _guard(foreign) if separator else str
+    connection, arrays, selected, texts, quoted = files.connect(path.parent), {}, [], [], []
     for k, (name, column) in enumerate(table.items()):
+        title = '"' + safe(name).replace('"', '""') + '"'
         if not isinstance(column, Text) and column.dtype == object:
             column = Text(*codes.encode(column, name))
         if isinstance(column, Text):
             arrays[f"c{k}"], value = column.places.astype(np.int64), f"(?::varchar[])[c{k} + 1]"
             texts.append([safe(str(text)) for text in column.choices])
+            quoted += [title] * bool(re.search(f"[{foreign}]", "".join(texts[-1])))
         else:
             arrays[f"c{k}"], value = column, f"c{k}"
-        selected.append(f'{value} as "{safe(name).replace(chr(34), 2 * chr(34))}"')
+        selected.append(f"{value} as {title}")
     connection.register("result", arrays)
     connection.execute(f"create table tidy as select {', '.join(selected)} from result", texts)
-    if is_text:
-        connection.table("tidy").write_csv(str(path), sep="\t" if path.suffix == ".tsv" else ",", header=True)
+    if separator:
+        quoting = f", force_quote ({', '.join(quoted)})" * bool(quoted)
+        connection.execute(f"copy tidy to {literal(str(path))} (format csv, header, delimiter '{separator}'{quoting})")
     else:
         connection.table("tidy").write_parquet(str(path))
     connection.close()
 
 
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula, unless an apostrophe comes first."""
-    return "'" + cell if FORMULA.match(cell) and not NUMBER.fullmatch(cell) else cell
+def _guard(foreign: str) -> Callable[[str], str]:
+    """A function that puts an apostrophe before whatever a spreadsheet would run as a formula.
+
+    A spreadsheet that splits on one of the `foreign` separators, and not on the file's own, ignores most of the file's
+    quotes. For it, a cell also starts after each such separator, and after each line break.
+    """
+    inner = re.compile(rf'(?<=[{foreign}\r\n])(?=[\s"]*{SIGNS})')
+
+    def guarded(cell: str) -> str:
+        return "'" * bool(FORMULA.match(cell) and not NUMBER.fullmatch(cell)) + inner.sub("'", cell)
+
+    return guarded

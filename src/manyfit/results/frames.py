@@ -1,5 +1,6 @@
 """A fit as a tidy table, with a row for each coefficient of each fit."""
 
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from math import prod
 from typing import Any
@@ -11,8 +12,8 @@ from manyfit.batching import columns
 from manyfit.status import Status
 
 
-def tidy(fit: Any, level: float = 0.95) -> dict[str, Any]:
-    """The columns by name."""
+def tidy(fit: Any, level: float = 0.95, *, ignore_case: bool = False) -> dict[str, Any]:
+    """The columns by name. `ignore_case` is for files, whose readers often take Status and status for one name."""
     count, (low, high) = len(fit.names), np.moveaxis(np.asarray(fit.conf_int(level)), -1, 0)
     by_term = {
         "coef": fit.coef,
@@ -32,11 +33,21 @@ def tidy(fit: Any, level: float = 0.95) -> dict[str, Any]:
     }
     labels: dict[str, Any] = {}
     for keys, places in zip(fit._axes()[::-1], np.unravel_index(of_fit, fit.shape or 1)[::-1], strict=False):
-        taken = {*table, *labels}
-        labels = {
-            name + "_key" * (name in taken): columns.taken(column, places) for name, column in keys.as_given.items()
-        } | labels
+        names = _free_names(list(keys.as_given), [*table, *labels], str.casefold if ignore_case else str)
+        labels = {names[name]: columns.taken(column, places) for name, column in keys.as_given.items()} | labels
     return labels | table
+
+
+def _free_names(names: Sequence[str], taken: Sequence[str], fold: Callable[[str], str]) -> dict[str, str]:
+    """A name for each key column: its own where that is free, or else with "_key" added until it is."""
+    used, given, free = set(map(fold, taken)), set(map(fold, names)), {}
+    for name in names:
+        new = name
+        while fold(new) in used or (new != name and fold(new) in given):
+            new += "_key"
+        free[name] = new
+        used.add(fold(new))
+    return free
 
 
 def as_frame(table: dict[str, Any], library: str | None) -> Any:
