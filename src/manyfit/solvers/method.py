@@ -189,13 +189,17 @@ def _rank_only(careful: Solution, before: Solution) -> Solution:
 
 
 def _unless_sparse(careful: Solution, before: Solution) -> Solution:
-    """Where the columns are dependent and the active-set method found a tie, the tied coefficients are open."""
-    own, xp = before.estimate, before.estimate.coef.__array_namespace__()
-    deficient = careful.estimate.status == Status.RANK_DEFICIENT
-    is_open = (own.status != Status.OK)[:, None] & xp.isnan(careful.geometry.unit_stderr)
+    """A coefficient is open if the columns do not determine it, and the active-set method finds it tied as well."""
+    own, geometry, xp = before.estimate, careful.geometry, before.estimate.coef.__array_namespace__()
+    is_open = xp.isnan(before.geometry.unit_stderr) & xp.isnan(geometry.unit_stderr)
     own = own._replace(
         coef=xp.where(is_open, np.nan, own.coef),
-        status=either(deficient, careful.estimate.status, own.status),
+        total_norm=careful.estimate.total_norm,  # Only the careful solver knows whether the columns span a constant.
+        status=either(is_open.any(-1), careful.estimate.status, own.status),
         doubt=careful.estimate.doubt,
     )
-    return Solution(careful.geometry, either(before.geometry.is_sparse, own, careful.estimate))
+    # A unique minimum predicts everywhere, so it keeps no null directions to rule predictions out.
+    is_unique = before.geometry.is_sparse & (own.status == Status.OK)
+    is_null = is_unique[:, None] & (np.arange(geometry.factor.shape[-1]) >= geometry.rank[:, None])
+    geometry = geometry._replace(factor=xp.where(is_null[:, None], 0, geometry.factor))
+    return Solution(geometry, either(before.geometry.is_sparse, own, careful.estimate))
