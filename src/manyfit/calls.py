@@ -12,10 +12,10 @@ import numpy as np
 
 from manyfit.arithmetic.readings import Reading
 from manyfit.bases.basis import Basis
-from manyfit.bases.design import Design, Plan
-from manyfit.batching import shapes
+from manyfit.bases.design import Design, Plan, plan_matrix
+from manyfit.batching import arguments, shapes
 from manyfit.batching.backend import Backend, choose_for, host_for
-from manyfit.batching.conversion import Values, as_values
+from manyfit.batching.conversion import Values, as_matrix, as_values
 from manyfit.batching.deferred import Deferred
 from manyfit.batching.groups import Groups
 from manyfit.batching.host import Host
@@ -23,6 +23,7 @@ from manyfit.batching.inputs import Predictors
 from manyfit.batching.learning import plan_for
 from manyfit.batching.response import Response
 from manyfit.batching.shapes import Aligned
+from manyfit.labels import text_of
 from manyfit.moments.rows import Rows
 from manyfit.results.fit import Fit
 from manyfit.results.model import Model
@@ -98,8 +99,8 @@ class Call:
 
         `on_host` asks for JAX arrays to be read as NumPy's unless they are traced, as windows and groups are.
         """
+        x, y, options, axes, rows_axis, of_matrix = arguments.matched(x, y, options, basis, is_matrix=is_matrix)
         given = with_defaults(options)
-        shapes.require_equal_indexes(x, y, given["weights"], given["by"])
         y, weights = as_values(y, "y"), None if given["weights"] is None else as_values(given["weights"], "weights")
         if response := Response.of(given["response"]):
             if y.tick:
@@ -109,17 +110,22 @@ class Call:
         if groups is not None and y.array.shape != groups.codes.shape:
             raise ValueError(f"by has {len(groups.codes)} keys, so y must have that shape; it has {y.array.shape}")
         if is_matrix:
-            plan, predictors = cast(Plan, basis), [x]
+            predictors = as_matrix(x)
+            names = None if of_matrix.labels is None else tuple(map(text_of, of_matrix.plain().labels))
+            width = sum(values.array.shape[-1] for values in predictors if values.array.ndim > 1)
+            plan = plan_matrix(width, None if of_matrix.is_default else names)
         else:
-            plan, predictors = plan_for(basis, Predictors(x), y, weights, axis, groups)
+            plan, predictors = plan_for(basis, given_x := Predictors(x), y, weights, axis, groups)
         aligned = shapes.align(predictors, y, weights, axis=axis, matrix=is_matrix)
         if groups is not None and aligned.batch:
             raise ValueError(f"with by=, x and weights must be single columns; they make a batch of {aligned.batch}")
         batch = (*aligned.batch, aligned.rows) if per_row else aligned.batch if groups is None else (len(groups),)
 
+        axes = axes if per_row else arguments.of_batch(axes, rows_axis)
         for name in ("ridge", "lasso"):
-            if groups is not None and not per_row:
-                groups.keys.require_as_index(given[name], name)
+            given[name] = arguments.for_each_fit(
+                given[name], name, axes, None if per_row or not groups else groups.keys
+            )
         penalties = [
             None if given[n] is None else shapes.per_fit(given[n], n, batch, axis if per_row else None)
             for n in ("ridge", "lasso")
@@ -137,7 +143,8 @@ class Call:
         model = Model(
             names=plan.names(bool(given["intercept"])),
             inputs=plan.inputs,
-            dated=tuple(values.dated for values in predictors),
+            unused=() if is_matrix else given_x.unused(plan.inputs),
+            calendars=tuple(values.calendar for values in predictors),
             is_matrix=is_matrix,
             after_rows=0 if axis is None or groups is not None else len(aligned.batch) - axis,
             minimum_norm=method.name == "svd",
@@ -145,6 +152,8 @@ class Call:
             is_least_squares=method.loss is None,
             is_weighted=weights is not None,
             per_row=per_row,
+            axes=() if all(axis.is_blank for axis in axes) else axes,
+            columns=of_matrix,
         )
         return Call(plan, aligned, groups, batch, backend, method, model, bool(given["intercept"]), prepared)
 
@@ -160,7 +169,8 @@ class Call:
         return self._read(lambda values: self.backend.reading(values, every_row, rank=1, share=False))
 
     def design(self, rows: Rows) -> Design:
-        units = [reading.unit for reading in rows.predictors] * (len(self.plan.inputs) if self.model.is_matrix else 1)
+        widths = [values.array.shape[-1] for values in self.aligned.predictors]
+        units = [reading.unit for reading, width in zip(rows.predictors, widths, strict=True) for _ in range(width)]
         return self.prepared.bind(units, rows.y.unit, self.intercept)
 
     def result(self, design: Design, solution: Solution | Deferred, *, shaped: bool = False) -> Fit:

@@ -10,11 +10,9 @@ from typing import Any, TypeVar, Unpack
 import jax
 import numpy as np
 
-from manyfit.bases import design as designs
 from manyfit.bases.basis import Basis
 from manyfit.bases.design import Plan
-from manyfit.batching import codes, columns, grouped, in_trace, on_host, progress, ragged, shapes, tall
-from manyfit.batching.conversion import as_values
+from manyfit.batching import codes, columns, grouped, in_trace, on_host, progress, ragged, tall
 from manyfit.batching.groups import Groups, Keys
 from manyfit.batching.host import Host
 from manyfit.batching.shards import on_this_machine
@@ -38,7 +36,7 @@ def fit(x: Any, y: Any, basis: Basis | None = None, **options: Unpack[Options]) 
     axis=-1: the axis of `y` that holds observations. `x` and `weights` are then 1-D or laid out like `y`.
     intercept=True: whether the model has a constant.
     weights: inverse variances. Zero drops a row, as does NaN, NaT or a mask in any input.
-    response: "log", "log10", "sqrt" or a pair (g, g_inverse), to fit g(y).
+    response: "log", "log10", "sqrt" or a pair (g, g_inverse), to fit g(y). Any weights are then those of g(y).
     solver="auto": or "cholesky", "qr", "svd", "gd" or a `mf.GradientDescent`.
     loss="squared": or "absolute", a `mf.Quantile` or a `mf.Huber`.
     ridge, lasso: add these times the sum of the slopes' squares, or sizes. A number, or one for each fit.
@@ -53,20 +51,11 @@ def fit(x: Any, y: Any, basis: Basis | None = None, **options: Unpack[Options]) 
 def lstsq(X: Any, y: Any, **options: Unpack[Options]) -> Fit:
     """Fit ready design matrices, (n, p) or (..., n, p), to `y` of (..., n).
 
+    The columns of a dataframe give the coefficients their names, and `predict` finds them by those.
     The options are those of `fit`, but there is no intercept unless one is asked for.
     """
-    shapes.require_equal_indexes(X, y, options.get("weights"), options.get("by"))
-    matrix = as_values(X, "X")
     options.setdefault("intercept", False)
-    return warned(
-        fit_quietly(
-            matrix,
-            y,
-            designs.plan_matrix(matrix.array.shape[-1] if matrix.array.ndim > 1 else 0),
-            is_matrix=True,
-            **options,
-        )
-    )
+    return warned(fit_quietly(X, y, None, is_matrix=True, **options))
 
 
 def warned(result: AnyFit) -> AnyFit:
@@ -79,7 +68,7 @@ def fit_quietly(x: Any, y: Any, basis: Basis | Plan | None, /, *, is_matrix: boo
     """`fit` with no warning, for workflows that give their own."""
     library, keys = next(filter(None, map(columns.library_of, (y, x, options.get("by")))), None), None
     if columns.is_frame(y):
-        keys, options = one_series_per_column(x, y, options)
+        keys = Keys.plain("key", codes.as_labels(list(map(as_label, columns.names_in(y)))))
     call = Call.of(x, y, basis, options, is_matrix=is_matrix)
     with progress.shown(options.get("progress", False)):
         result = solve(call) if call.groups is None else solve_groups(call, call.groups)
@@ -104,20 +93,3 @@ def solve_groups(call: Call, groups: Groups) -> Fit:
     if isinstance(call.backend, Host):
         return call.result(design, grouped.solve(call.backend, design, rows, groups, call.method))
     return call.result(design, ragged.solve_in_trace(design, rows, groups.members(np.arange(len(groups))), call.method))
-
-
-def one_series_per_column(x: Any, y: Any, options: dict[str, Any]) -> tuple[Keys, dict[str, Any]]:
-    names = columns.names_in(y)
-    if options.get("by") is not None or options.get("axis", 0) != 0:
-        raise ValueError("a dataframe y has one series in each column, so it takes no by= or axis=; see mf.fit_table")
-    if columns.is_frame(x) and set(columns.names_in(x)) == set(names):
-        raise ValueError(
-            "x and y have the same columns, and each column of y would be fitted on all of x. "
-            "To pair them, pass x.to_numpy() and y.to_numpy() with axis=0"
-        )
-    if columns.is_frame(weights := options.get("weights")) and columns.names_in(weights) != names:
-        raise ValueError("weights is a dataframe, so it must have the columns of y, in their order")
-    keys = Keys.plain("key", codes.as_labels(list(map(as_label, names))))
-    for name in ("ridge", "lasso"):
-        keys.require_as_index(options.get(name), name)
-    return keys, options | {"axis": 0}

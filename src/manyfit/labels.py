@@ -33,6 +33,11 @@ def as_label(item: Any) -> Any:
     return _coarsest(as_numpy_time(item)) if isinstance(item, TIME_TYPES) else item
 
 
+def has_zone(item: Any) -> bool:
+    """Python counts two times of one zone as equal if their clocks agree, even in the hour that the clocks repeat."""
+    return any(map(has_zone, item)) if isinstance(item, tuple) else getattr(item, "tzinfo", None) is not None
+
+
 def text_of(label: Any) -> str:
     if isinstance(label, tuple):
         return ", ".join(map(text_of, label))

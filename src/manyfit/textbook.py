@@ -13,18 +13,19 @@ from manyfit.arithmetic.readings import Reading, Unit
 from manyfit.bases.basis import Basis
 from manyfit.bases.design import Design
 from manyfit.bases.evaluation import apply_transforms, atoms_of
-from manyfit.batching import shapes
+from manyfit.batching import arguments, shapes
 from manyfit.batching.backend import Backend, choose, choose_for
-from manyfit.batching.conversion import Values, as_values
+from manyfit.batching.conversion import as_values
 from manyfit.batching.inputs import Predictors
 from manyfit.batching.learning import plan_for
+from manyfit.batching.matching import Matcher
 from manyfit.batching.task import Task
 from manyfit.moments.rows import turn
 
 
 def design_matrix(x: Any, basis: Basis | None = None, *, intercept: bool = True) -> Any:
     """The columns of `basis` at `x`, as (..., n, p), in the order of a fit's `names`."""
-    shapes.require_equal_indexes(x)
+    x = Matcher((), -1).match_predictors(x, arguments.names_in_use(x, basis))
     plan, predictors = plan_for(basis, Predictors(x), None, None, None)
     aligned = shapes.align(predictors)
     backend, plan = choose_for(plan, [values.array for values in aligned.all])
@@ -41,10 +42,16 @@ def normal_equations(X: Any, y: Any) -> tuple[Any, Any]:
 
 def gradient(X: Any, y: Any, w: Any) -> Any:
     """-2Xᵀy + 2XᵀXw, of (..., p): the gradient of the sum of squares, or n times that of their mean."""
-    return _on_matrices(_gradient, X, y, as_values(w, "w"))
+    return _on_matrices(_gradient, X, y, w)
 
 
-def _on_matrices(kernel: Callable[..., Any], X: Any, y: Any, w: Values | None = None) -> Any:
+def _on_matrices(kernel: Callable[..., Any], X: Any, y: Any, w: Any = None) -> Any:
+    X, y, _, axes, rows, columns = arguments.matched(X, y, {"axis": -1}, is_matrix=True)
+    w = (
+        None
+        if w is None
+        else as_values(arguments.for_each_fit(w, "w", (*arguments.of_batch(axes, rows), columns)), "w")
+    )
     matrix = as_values(X, "X")
     aligned = shapes.align([matrix], as_values(y, "y"), matrix=True, batch=w.array.shape[:-1] if w else ())
     if w and w.array.shape[-1:] != matrix.array.shape[-1:]:
@@ -57,11 +64,9 @@ def _on_matrices(kernel: Callable[..., Any], X: Any, y: Any, w: Values | None = 
     return _run(backend, kernel, readings, aligned.batch, (aligned.rows + aligned.width) * aligned.width)
 
 
-def _run(
-    backend: Backend, kernel: Callable[..., Any], arguments: Sequence[Any], batch: tuple[int, ...], size: int
-) -> Any:
+def _run(backend: Backend, kernel: Callable[..., Any], inputs: Sequence[Any], batch: tuple[int, ...], size: int) -> Any:
     return backend.deliver(
-        backend.run([Task(kernel, tuple(arguments), size * backend.dtype.itemsize)], prod(batch)), batch
+        backend.run([Task(kernel, tuple(inputs), size * backend.dtype.itemsize)], prod(batch)), batch
     )
 
 

@@ -178,3 +178,30 @@ def test_keys_label_the_results():
 def test_mistakes_are_named(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+A, B, X = mf.categorical([0, 1], False, on="a"), mf.categorical([0, 1, 2], False, on="b"), mf.linear(on="x")
+
+
+@pytest.mark.parametrize(
+    ("basis", "intercept"),
+    [(A * B, False), (A * X + mf.linear(on="b") * X, False), (A * X, True)],
+    ids=["cells", "raw", "slopes"],
+)
+def test_a_group_is_fitted_as_its_rows_are_alone(rng, basis, intercept):
+    """Half of the groups lack a cell, and some have little else."""
+    a, b, x = rng.integers(2, size=(300, 20)), rng.integers(3, size=(300, 20)), rng.integers(3, size=(300, 20)) / 10
+    y = np.where(rng.random(x.shape) < rng.choice([0, 0.5, 0.8], (300, 1)), np.nan, rng.normal(size=x.shape))
+    y[::2][(a == 1)[::2] & ((b == 2) | (x > 0))[::2]] = np.nan
+    columns, order = {"a": a, "b": b, "x": x}, rng.permutation(y.size)
+    table = {name: values.ravel()[order] for name, values in columns.items()}
+    with flagged():
+        alone = mf.fit(columns, y, basis, intercept=intercept)
+        groups = mf.fit(table, y.ravel()[order], basis, intercept=intercept, by=order // 20)
+        chunks = mf.Accumulator(basis, intercept=intercept).update(columns, y).fit()
+    design = np.where(np.isnan(y)[..., None], 0, mf.design_matrix(columns, basis, intercept=intercept))
+    assert (alone.rank == np.linalg.matrix_rank(design)).all() and not alone.ok[::2].any() and alone.ok.any()
+    for fit in (groups, chunks):
+        assert (fit.status == alone.status).all() and (fit.rank == alone.rank).all()
+        assert_close(fit.coef, alone.coef, 1e-9, 1e-12)
+    assert_close(groups.predict(table, by=order // 20), alone.predict(columns).ravel()[order], 1e-9, 1e-12)

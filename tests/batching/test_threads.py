@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +9,7 @@ import numpy as np
 import pytest
 
 import manyfit as mf
-from manyfit.batching import packing, threads
+from manyfit.batching import compiler_options, packing, threads
 from tests.checks import assert_close, each_by_numpy, with_ones
 
 
@@ -57,3 +59,38 @@ def test_an_error_on_a_helper_thread_reaches_the_caller():
 
     with pytest.raises(OSError, match="unreadable"):
         threads.for_each(range(1, 9), work, threads=2)
+
+
+FORKING = """
+import multiprocessing, sys, manyfit as mf
+
+def slope(_):
+    return float(mf.fit(range(4), [1, 3, 2, 6]).coef[1])
+
+def in_worker():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply_async(slope, [0]).get(60)
+
+print(round(in_worker(), 9), round(slope(0), 9), flush=True)
+in_worker()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_forked_worker_answers_or_names_the_cure():
+    done = subprocess.run([sys.executable, "-c", FORKING], capture_output=True, text=True, timeout=200)
+    assert done.stdout == "1.4 1.4\n" and "Start workers with spawn" in done.stderr
+
+
+@pytest.mark.core
+@pytest.mark.cpu
+@pytest.mark.parametrize("options", ["TUNING", "REORDERING"])
+def test_a_compiler_option_that_is_gone_is_done_without(monkeypatch, request, rng, options):
+    for cached in (compiler_options.tuning, compiler_options.can_reorder):
+        cached.cache_clear()
+        request.addfinalizer(cached.cache_clear)
+    known = getattr(compiler_options, options)
+    monkeypatch.setattr(compiler_options, options, known | {"xla_cpu_no_such_option": True})
+    x, y = rng.normal(5, size=(2, 3, 101 + len(options)))
+    assert_close(mf.fit(x, y).coef, each_by_numpy(with_ones(x), y))
+    assert compiler_options.tuning() == known if options == "TUNING" else not compiler_options.can_reorder()

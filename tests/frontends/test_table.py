@@ -163,12 +163,12 @@ def test_keys_of_other_kinds():
         lambda t: mf.lstsq(t[["x"]][::-1], t["y"]),
         lambda t: mf.fit_table({"x": t["x"], "y": t["y"][::-1]}, "y ~ x"),
         lambda t: mf.fit(t["x"], t["y"], by=t["k"]).predict(t["x"], by=t["k"][::-1]),
-        lambda t: mf.fit(t["x"], t["y"], by=t["k"], ridge=pd.Series([1, 2], [1, 0])),
+        lambda t: mf.fit(t["x"], t["y"], by=t["k"], ridge=pd.Series([1, 2], [1, 2])),
         lambda t: mf.fit(t["x"], t[["y", "k"]]).residuals(t["x"], t[["k", "y"]]),
     ],
 )
 def test_labels_in_another_order_are_refused(call):
-    with pytest.raises(ValueError, match="unequal indexes|the fits' keys|the fits are for"):
+    with pytest.raises(ValueError, match="unequal indexes|but needs|the fits are for"):
         call(pd.DataFrame({"k": [0] * 4 + [1] * 4, "x": np.array(X, float), "y": np.array(Y, float)}))
 
 

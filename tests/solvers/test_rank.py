@@ -1,6 +1,7 @@
 """What the data determine survives, and the rest is NaN."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import manyfit as mf
@@ -93,3 +94,30 @@ def test_a_deficient_shared_design_is_factored_once_for_all(rng):
     assert_close(fit.predict([0, 2000, 2001]), np.nanmean(y.reshape(100, 3, 3), -1), atol=1e-9)
     truth = exact.solve(powers(x, 3), exact.rational(y[0]))
     assert max(exact.overshoot(truth, fit.coef[0], fit.sigma[0], fit.stderr[0])) <= 1
+
+
+UNITS = np.arange(31, 61, dtype=np.float32)
+PRICE = np.round(2.99 * UNITS.astype(float), 2).astype(np.float32) / UNITS
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda: mf.fit(PRICE, UNITS),
+        lambda: mf.fit(PRICE, UNITS, mf.log()),
+        lambda: mf.fit(PRICE, UNITS, by=np.zeros(30)),
+        lambda: mf.rolling(PRICE, UNITS, window=30)[-1],
+        lambda: mf.Accumulator().update(PRICE, UNITS).fit(),
+        lambda: mf.lstsq(pd.DataFrame({"one": np.ones(30), "price": PRICE}), UNITS),
+        lambda: mf.fit(np.float16(89.7 / UNITS) * UNITS.astype(np.float16), UNITS, dtype="float32"),
+    ],
+    ids=["line", "log", "group", "window", "chunk", "mixed frame", "float16"],
+)
+def test_noise_follows_the_precision_that_a_column_came_in(fit):
+    with flagged():
+        fit = fit()
+    assert np.ptp(PRICE) > 0 and (fit.status == mf.Status.RANK_DEFICIENT).all() and np.isnan(fit.coef[..., 1]).all()
+
+
+def test_the_same_numbers_in_float64_are_data():
+    assert mf.fit(PRICE.astype(float), UNITS).ok and mf.fit(UNITS + 1950, PRICE, mf.poly(4)).ok

@@ -1,6 +1,9 @@
+import json
 import pickle
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -9,6 +12,8 @@ from manyfit import Status
 from tests import trials
 from tests.checks import assert_close, assert_keeps_promise, each_by_numpy, flagged, gappy_curves, powers, with_ones
 from tests.trials import Family
+
+STORED = Path(__file__).with_name("stored")  # Pickles of format 1.
 
 
 def in_chunks(x, y, weights, basis, rng, **options):
@@ -102,7 +107,7 @@ def test_chunks_may_differ_in_unit_and_weights():
 @pytest.mark.core
 def test_a_pickle_of_the_first_format_opens():
     """It holds the textbook's four points, for a line with a hinge at 6."""
-    stored = pickle.loads(Path(__file__).with_name("accumulator_1.pickle").read_bytes())
+    stored = pickle.loads((STORED / "hinge.pickle").read_bytes())
     x = np.array([2, 5, 7, 8])
     assert_keeps_promise(stored.fit(), np.c_[powers(x, 1), np.maximum(x - 6, 0)], [1, 2, 3, 3])
 
@@ -130,3 +135,33 @@ def test_predictors_are_matched_by_name_or_refused(rng):
         mf.Accumulator().update(one, y).merge(mf.Accumulator().update(other, y))
     with pytest.raises(ValueError, match="but these have"):
         mf.Accumulator().update(one, y).update(one | {"c": y}, y)
+
+
+@pytest.mark.parametrize("name", ["spline", "dated", "levels"])
+def test_released_pickles_give_what_they_gave(name):
+    stored, wanted = (
+        pickle.loads((STORED / f"{name}.pickle").read_bytes()),
+        json.loads((STORED / "expected.json").read_text())[name],
+    )
+    for accumulator in (stored, pickle.loads(pickle.dumps(stored))):
+        fit = accumulator.fit()
+        assert (list(fit.names), fit.nobs.tolist()) == (wanted["names"], wanted["nobs"])
+        assert_close(fit.coef, wanted["coef"])
+        assert_close(fit.rss, wanted["rss"], 1e-9)
+    assert_close(stored.merge(stored).fit().coef, wanted["coef"])
+
+
+def test_functions_that_only_share_a_name_are_not_merged():
+    x, y = np.array([2, 5, 7, 8.0]), np.array([1, 2, 3, 3.0])
+
+    def with_term(function):
+        return mf.Accumulator(mf.term(function, "f")).update(x, y)
+
+    def with_response(power):
+        return mf.Accumulator(response=(lambda v: v**power, lambda v: v ** (1 / power))).update(x, y)
+
+    assert with_term(lambda v: jax.nn.relu(v)).merge(with_term(jax.nn.relu)).fit().nobs == 8
+    assert with_response(2).merge(with_response(2)).fit().nobs == 8
+    for one, other in [(with_term(jax.nn.relu), with_term(jnp.sin)), (with_response(2), with_response(3))]:
+        with pytest.raises(ValueError, match="different bases or options"):
+            one.merge(other)

@@ -74,7 +74,7 @@ def test_groups_of_unsorted_times_with_ties_and_decay(rng, window, halflife, eit
     keys, hours = np.where(rng.random(ROWS) < 0.02, np.nan, rng.integers(2, size=ROWS)), rng.integers(0, 40, ROWS) * 1.0
     hours[5] = np.nan
     times, age = np.datetime64("2030-01-01", "ns") + pd.to_timedelta(hours, "h").to_numpy(), hours[:, None] - hours
-    spans = {"window": window and np.timedelta64(window, "h"), "halflife": halflife and halflife / 24}
+    spans = {"window": window and np.timedelta64(window, "h"), "halflife": halflife and f"{halflife}h"}
     with flagged():
         fit = mf.rolling(x, y, mf.poly(2), times=times, by=keys, weights=weights, **spans)
     in_window = (keys[:, None] == keys) & (age >= 0) & (age < (window or 99))

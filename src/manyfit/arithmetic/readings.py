@@ -21,9 +21,10 @@ class Unit:
     dtype: np.dtype  # The precision that is computed in.
     wide: bool = False  # The values carry more digits than `dtype`.
     tick: Fraction | None = None  # Days per stored value, for dates and durations.
-    dated: bool = False
+    calendar: str | None = None  # For dates.
     is_whole: bool = False  # They are wide integers, so an origin must be a whole number too.
     error: float = 0  # Relative to the numbers that the promise is about, where they were computed in float32.
+    coarseness: float = 1  # The machine epsilon of the floats that were given over that of `dtype`, if it is larger.
 
     @property
     def scale(self) -> float:
@@ -33,6 +34,11 @@ class Unit:
     def grain(self) -> float:
         """The relative rounding error of a value, in machine epsilons of `dtype`."""
         return 16 * float(np.finfo(self.dtype).eps) if self.wide else 1.0
+
+    @property
+    def noise(self) -> float:
+        """As `grain`, but for the values as they were given. A predictor that varies by no more is constant."""
+        return self.grain * self.coarseness
 
     def scaled(self, ticks: Twofold) -> Twofold:
         return ticks if self.scale == 1 else ticks * Twofold.nearest(self.tick or Fraction(1), ticks.high.dtype)

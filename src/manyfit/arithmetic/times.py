@@ -1,7 +1,10 @@
-"""Dates and durations as exact numbers of days."""
+"""Dates and durations as exact numbers of days. Dates count from 1970-01-01 in their own calendar."""
 
 import datetime
+import re
+from collections.abc import Sequence
 from fractions import Fraction
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,27 @@ _DAYS_PER_UNIT = {
     "generic": Fraction(1),  # Only NaT has no unit.
     **{unit: _SECOND / 1000**k for k, unit in enumerate(["s", "ms", "us", "ns", "ps", "fs", "as"])},
 }
+_UNIT_NAMES = {
+    "W": ("w", "week", "weeks"),
+    "D": ("d", "day", "days"),
+    "h": ("h", "hour", "hours"),
+    "m": ("min", "minute", "minutes"),  # A bare m is a minute to some libraries and a month to others.
+    "s": ("s", "second", "seconds"),
+    **{unit: (unit,) for unit in ("ms", "us", "ns")},
+}
+_DURATION = re.compile(r"\s*([-+]?(?:[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}))\s*([a-zA-Z]+)\s*")
+MICROSECOND = _DAYS_PER_UNIT["us"]
+GREGORIAN = "proleptic_gregorian"  # The calendar of NumPy's and Python's dates, by cftime's name for it.
+MEAN_YEAR = {
+    GREGORIAN: Fraction("365.2425"),
+    "standard": Fraction("365.2425"),
+    "tai": Fraction("365.2425"),
+    "julian": Fraction("365.25"),
+    "noleap": Fraction(365),
+    "all_leap": Fraction(366),
+    "360_day": Fraction(360),
+}
+_EPOCH = "microseconds since 1970-01-01"
 TIME_TYPES = (np.datetime64, np.timedelta64, datetime.date, datetime.timedelta)
 
 
@@ -37,9 +61,58 @@ def as_numpy_time(value: Any) -> np.datetime64 | np.timedelta64:
     return np.datetime64(value) if isinstance(value, datetime.date | np.datetime64) else np.timedelta64(value)
 
 
+def calendar_of(value: object) -> str | None:
+    """That of a date, or None for anything else."""
+    if type(value).__module__.startswith("cftime") and hasattr(value, "calendar"):
+        return str(value.calendar)
+    return GREGORIAN if isinstance(value, TIME_TYPES) and isinstance(as_numpy_time(value), np.datetime64) else None
+
+
+def count_alike(calendar: str | None, other: str | None) -> bool:
+    """The standard calendar names the days before 1582 otherwise than NumPy does, but counts the same days."""
+    return calendar == other or {calendar, other} == {GREGORIAN, "standard"}
+
+
+def is_duration(value: object) -> bool:
+    """Text is taken for one, and `in_days` says so if it is not."""
+    return isinstance(value, str | np.timedelta64 | datetime.timedelta)
+
+
+def cftime_ticks(dates: Sequence[Any]) -> np.ndarray:
+    """The dates of one of cftime's calendars, in microseconds."""
+    return np.asarray(import_module("cftime").date2num(dates, _EPOCH, dates[0].calendar), np.int64)
+
+
+def in_calendar(days: Fraction, source: str, target: str) -> Fraction:
+    """The date that has the same year, month, day and time in the `target` calendar."""
+    cftime, ticks = import_module("cftime"), round(days / MICROSECOND)
+    date = cftime.num2date(ticks, _EPOCH, source)
+    try:
+        same = cftime.datetime(*date.timetuple()[:6], date.microsecond, calendar=target)
+    except ValueError:
+        raise ValueError(f"the basis has the date {date}, which the data's calendar, {target}, does not") from None
+    return days + (int(cftime_ticks([same])[0]) - ticks) * MICROSECOND
+
+
 def in_days(value: Any, name: str) -> Fraction:
+    """A date, or a duration, which may be text such as "90D"."""
+    if isinstance(value, str):
+        return _days_in_text(value, name)
+    if not isinstance(value, TIME_TYPES):
+        return int(cftime_ticks([value])[0]) * MICROSECOND
     time = as_numpy_time(value)
     if np.isnat(time):
         raise ValueError(f"{name} is NaT")
     ticks, tick = as_ticks(np.asarray(time), name)
     return int(ticks) * tick
+
+
+def _days_in_text(text: str, name: str) -> Fraction:
+    found = _DURATION.fullmatch(text)
+    for unit, spellings in _UNIT_NAMES.items():
+        if found and found[2].lower() in spellings and found[2] != "MS":  # To pandas that is the start of a month.
+            return Fraction(found[1]) * _DAYS_PER_UNIT[unit]
+    raise ValueError(
+        f"{name} is the text {text[:40]!r}, which is no duration. Write a number and one of W, D, h, min, s, ms, us "
+        "or ns, as in '90D'; months and years have no fixed length, and a date is np.datetime64('2030-01-01')"
+    )

@@ -64,6 +64,19 @@ class Plan(NamedTuple):
     def prepared(self, dtype: np.dtype) -> Plan:
         return self._replace(transforms=tuple(transform.prepared(dtype) for transform in self.transforms))
 
+    def in_calendars(self, calendars: Sequence[str | None]) -> Plan:
+        """With the dates in its transforms counted as their predictors' are. Each input has a calendar, or None."""
+        transforms = list(self.transforms)
+        for k, (transform, step) in enumerate(zip(self.transforms, self.steps, strict=True)):
+            calendar = calendars[step.argument[0]] if step.argument[0] < len(calendars) else None
+            if transform.calendar and not calendar:
+                raise TypeError(
+                    "a knot, bound or centre is a date, or a period is 'year', but its predictor does not hold dates"
+                )
+            if calendar and transform.calendar not in (None, calendar):
+                transforms[k] = transform.in_calendar(calendar)
+        return self._replace(transforms=tuple(transforms))
+
     def names(self, intercept: bool) -> tuple[str, ...]:
         return ("intercept",) * intercept + tuple(column.name for column in self.columns)
 
@@ -74,10 +87,10 @@ class Plan(NamedTuple):
         require_within_limit(len(self.columns))
         traits = []
         for transform, step in zip(self.transforms, self.steps, strict=True):
-            if transform.dated and not (step.argument[0] < len(units) and units[step.argument[0]].dated):
-                raise TypeError("a knot, bound or centre is a date, but its predictor does not hold dates")
             traits.append((step.width, transform.reads_all_digits, transform.is_exact))
-        products = tuple(column.sources for column in self.columns)
+        # The places of levels are exact in any type, and the rounding of y has no bearing on the rank.
+        units = [u if i.levels is None else replace(u, coarseness=1) for u, i in zip(units, self.inputs, strict=True)]
+        products, response = tuple(column.sources for column in self.columns), replace(response, coarseness=1)
         return Design(self.transforms, self.steps, _layout(products, tuple(units), tuple(traits), response, intercept))
 
 
@@ -97,7 +110,8 @@ def _layout(
     in_use = sorted({source for product in products for source in product})
     place = {source: k for k, source in enumerate(in_use)}
     columns = tuple(tuple(sorted(place[s] for s in product)) for product in products)
-    return Layout(tuple(sources[s] for s in in_use), columns, intercept, len(units), response)
+    coarseness = max((unit.coarseness for unit in units), default=1)
+    return Layout(tuple(sources[s] for s in in_use), columns, intercept, len(units), response, coarseness)
 
 
 @lru_cache
@@ -106,9 +120,9 @@ def plan_linear(predictors: tuple[str, ...]) -> Plan:
 
 
 @lru_cache
-def plan_matrix(width: int) -> Plan:
+def plan_matrix(width: int, names: tuple[str, ...] | None) -> Plan:
     require_within_limit(width)
-    return plan_linear(tuple(f"x{k}" for k in range(width)))
+    return plan_linear(names or tuple(f"x{k}" for k in range(width)))
 
 
 def plan(basis: Basis | None, predictors: Sequence[str], levels_of: Callable[[str], tuple[Any, ...]]) -> Plan:

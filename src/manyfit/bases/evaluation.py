@@ -1,6 +1,7 @@
 """From predictors to columns. Arrays here are (..., columns, rows)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import accumulate, pairwise
 from math import prod
@@ -33,7 +34,13 @@ class Sized(NamedTuple):
 
 def sized(reading: Reading) -> Sized:
     values = reading.exact()
-    return Sized(values, reading.unit.grain * abs(values.high))
+    return Sized(values, reading.unit.noise * abs(values.high))
+
+
+def _as_argument(reading: Reading) -> Sized:
+    """In float32 a transform's size also bounds the error of evaluating it, which coarser input does not add to."""
+    is_single = reading.unit.dtype == np.float32
+    return sized(replace(reading, unit=replace(reading.unit, coarseness=1)) if is_single else reading)
 
 
 def apply_transforms(
@@ -43,7 +50,7 @@ def apply_transforms(
 
     Unless its input is stored a transform may not be vectorised. Unless its output is, it is repeated at each use.
     """
-    sources = [sized(stored(predictor)) for predictor in predictors] if design.transforms else []
+    sources = [_as_argument(stored(predictor)) for predictor in predictors] if design.transforms else []
     outputs = []
     for transform, step in zip(design.transforms, design.steps, strict=True):
         x, size = reduce(Sized.times, (sources[k] for k in step.argument))

@@ -1,7 +1,7 @@
 """Harmonics of a period, with the phase reduced exactly however large x is."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit.arithmetic.stacked import stored
+from manyfit.arithmetic.times import GREGORIAN, MEAN_YEAR
 from manyfit.arithmetic.twofold import Twofold, exact_sum
 from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, whole_number
 from manyfit.bases.transform import Transform, number, plain, shown
@@ -24,15 +25,18 @@ TERMS_FOR_ONE_FLOAT = 12
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Fourier(Transform):
-    period: Any
+    period: Any  # With a `calendar`, the mean year of that.
     order: int = field(metadata={"static": True})
 
     reads_all_digits = True
     is_exact = True
 
     def names(self, x: Column) -> tuple[str, ...]:
-        angle = f"pi*{x.operand}/{shown(self.period, 'period')}"
+        angle = f"pi*{x.operand}/{'year' if self.calendar else shown(self.period, 'period')}"
         return tuple(f"{wave}({2 * k}*{angle})" for k in range(1, self.order + 1) for wave in ("cos", "sin"))
+
+    def in_calendar(self, calendar: str) -> Transform:
+        return replace(self, period=Twofold.nearest(MEAN_YEAR[calendar], np.float64), calendar=calendar)
 
     def evaluate(self, x: Twofold) -> Array:
         turns = self._turns(x).high
@@ -70,8 +74,14 @@ def _fraction(x: Twofold) -> Twofold:
 
 
 def fourier(period: Any, order: int = 1, *, on: str | None = None) -> Basis:
-    """The cosine and sine of each harmonic of `period` up to `order`, with zero phase at x = 0."""
+    """The cosine and sine of each harmonic of `period` up to `order`, with zero phase at x = 0.
+
+    period: a number, a duration such as "7D", or "year" for the mean year of the data's calendar.
+    """
+    order = whole_number(order, "order", 1, MAX_COLUMNS // 2)
+    if isinstance(period, str) and period == "year":
+        return Fourier(None, order, on=on).in_calendar(GREGORIAN)
     period = number(period, "period")
     if (known := plain(period)) is not None and known <= 0:
         raise ValueError(f"period must be positive, got {known}")
-    return Fourier(period, whole_number(order, "order", 1, MAX_COLUMNS // 2), on=on)
+    return Fourier(period, order, on=on)

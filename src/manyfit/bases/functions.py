@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from manyfit.arithmetic.times import as_numpy_time, in_days
+from manyfit.arithmetic.times import TIME_TYPES, as_numpy_time, calendar_of, in_days
 from manyfit.arithmetic.twofold import Twofold
 from manyfit.bases.basis import Basis, Column
-from manyfit.bases.transform import Transform, is_date, number, numbered, places, plain, shown
+from manyfit.bases.transform import Transform, number, numbered, places, plain, shown
 
 
 @jax.tree_util.register_dataclass
@@ -84,17 +84,21 @@ def cos(frequency: Any = 1, *, on: str | None = None) -> Basis:
 
 def hinge(knot: Any, *, on: str | None = None) -> Basis:
     """max(x - knot, 0): a change of slope at `knot`, which may be a date or a duration."""
-    if is_date(knot):
-        days, date = Twofold.nearest(in_days(knot, "knot"), np.float64), as_numpy_time(knot)
-        return Hinge(days, str(np.datetime_as_string(np.asarray(date), unit="auto")), on=on, dated=True)
+    if calendar := calendar_of(knot):
+        days = Twofold.nearest(in_days(knot, "knot"), np.float64)
+        if isinstance(knot, TIME_TYPES):
+            date = str(np.datetime_as_string(np.asarray(as_numpy_time(knot)), unit="auto"))
+        else:
+            date = knot.isoformat().removesuffix("T00:00:00")
+        return Hinge(days, date, on=on, calendar=calendar)
     return Hinge(number(knot, "knot"), None, on=on)
 
 
 def rbf(centers: Any, width: Any, *, on: str | None = None) -> Basis:
     """exp(-½((x - c) / width)²) for each centre c. Centres may be dates, and the width a duration."""
-    (where, dated), width = places(centers, "centers"), number(width, "width")
+    (where, calendar), width = places(centers, "centers"), number(width, "width")
     if not len(where.high):
         raise ValueError("centers is empty")
     if (known := plain(width)) is not None and known <= 0:
         raise ValueError(f"width must be positive, got {known}")
-    return Bumps(where, width, on=on, dated=dated)
+    return Bumps(where, width, on=on, calendar=calendar)

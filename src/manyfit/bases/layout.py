@@ -54,6 +54,7 @@ class Layout:
     intercept: bool
     predictors: int  # How many of the sources are predictors.
     response: Unit
+    coarseness: float = 1  # That of the coarsest predictor; see `Unit`.
 
     @property
     def dtype(self) -> np.dtype:

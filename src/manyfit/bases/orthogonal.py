@@ -59,5 +59,5 @@ def legendre(degree: int, bounds: Any = None, *, on: str | None = None) -> Basis
 
 
 def _orthogonal(family: str, degree: int, bounds: Any, on: str | None) -> Basis:
-    ends, dated = bounds_of(bounds)
-    return Orthogonal(family, whole_number(degree, "degree", 1, MAX_COLUMNS), ends, on=on, dated=dated)
+    ends, calendar = bounds_of(bounds)
+    return Orthogonal(family, whole_number(degree, "degree", 1, MAX_COLUMNS), ends, on=on, calendar=calendar)

@@ -118,16 +118,18 @@ def spline(
     degree = whole_number(degree, "degree", 1, MAX_DEGREE)
     if natural and degree != 3:
         raise ValueError(f"a natural spline is cubic, got degree={degree}")
-    least, (bounds, dated) = 1 if natural else degree, bounds_of(bounds)
+    least, (bounds, calendar) = 1 if natural else degree, bounds_of(bounds)
     count = 0 if df is None else whole_number(df, "df", least, MAX_COLUMNS) - least
     if knots is None and count:
-        return Spline(None, bounds, count, degree, bool(natural), on=on, dated=dated)
+        return Spline(None, bounds, count, degree, bool(natural), on=on, calendar=calendar)
 
-    inner, dated_knots = places([] if knots is None else knots, "knots")
+    inner, knots_calendar = places([] if knots is None else knots, "knots")
+    if bounds and len(inner.high) and calendar != knots_calendar:
+        raise TypeError("knots and bounds must both be numbers, or both be dates of one calendar")
     if df is not None and count != len(inner.high):
         raise ValueError(f"{len(inner.high)} knots make {len(inner.high) + least} columns, not df={df}; give only one")
     if not isinstance(inner.high, jax.core.Tracer):
         inner = inner[np.lexsort((inner.low[:, 0], inner.high[:, 0]))]
         if bounds and not isinstance(bounds.high, jax.core.Tracer) and not _lie_within(inner, bounds):
             raise ValueError("the knots must lie within the bounds")
-    return Spline(inner, bounds, len(inner.high), degree, bool(natural), on=on, dated=dated or dated_knots)
+    return Spline(inner, bounds, len(inner.high), degree, bool(natural), on=on, calendar=calendar or knots_calendar)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any, ClassVar, Protocol
 
@@ -13,9 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from manyfit.arithmetic.times import TIME_TYPES, as_numpy_time, in_days
+from manyfit.arithmetic.times import GREGORIAN, calendar_of, in_calendar, in_days, is_duration
 from manyfit.arithmetic.twofold import Twofold, is_twofold
 from manyfit.bases.basis import Basis, Column, Scope, require_within_limit
+
+PLACES = ("knot", "knots", "bounds", "centers")  # The fields that hold places along the predictor, which may be dates.
 
 
 class Sample(Protocol):
@@ -36,10 +38,16 @@ class Transform(Basis):
     """
 
     on: str | None = field(default=None, kw_only=True, metadata={"static": True})
-    dated: bool = field(default=False, kw_only=True, metadata={"static": True})  # Some of its numbers are dates.
+    calendar: str | None = field(default=None, kw_only=True, metadata={"static": True})  # That of any dates in it.
 
     reads_all_digits: ClassVar[bool] = False  # It does not round its argument first.
     is_exact: ClassVar[bool] = False  # `exactly` goes beyond `evaluate`.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Accumulator pickles of format 1 say only whether it has dates, and those were NumPy's."""
+        if "dated" in state:
+            state["calendar"] = GREGORIAN if state.pop("dated") else None
+        vars(self).update(state)
 
     @abstractmethod
     def names(self, x: Column) -> tuple[str, ...]:
@@ -64,6 +72,19 @@ class Transform(Basis):
     def learned(self, sample: Sample) -> Transform:
         return self
 
+    def in_calendar(self, calendar: str) -> Transform:
+        """A copy whose dates count in the calendar of the data."""
+
+        def moved(high: float, low: float) -> tuple[np.ndarray, np.ndarray]:
+            days = in_calendar(Fraction(high) + Fraction(low), str(self.calendar), calendar)
+            pair = Twofold.nearest(days, np.float64)
+            return pair.high, pair.low
+
+        dates = {name: value for name in PLACES if (value := getattr(self, name, None)) is not None}
+        move = np.vectorize(moved, [np.float64, np.float64])
+        changes: dict[str, Any] = {name: Twofold(*move(value.high, value.low)) for name, value in dates.items()}
+        return replace(self, calendar=calendar, **changes)
+
     def prepared(self, dtype: np.dtype) -> Transform:
         """A copy for computing in `dtype`, with each number as a `Twofold` of that type."""
         return jax.tree.map(lambda value: _in_precision(value, dtype), self, is_leaf=is_twofold)
@@ -74,9 +95,9 @@ class Transform(Basis):
 
 def number(value: Any, name: str) -> Any:
     """Check one of a basis's numbers. Durations and long integers are kept to the last digit."""
-    if is_date(value):
+    if calendar_of(value):
         raise TypeError(f"{name} must be a number or a duration, got the date {value}")
-    if isinstance(value, TIME_TYPES):
+    if is_duration(value):
         return Twofold.nearest(in_days(value, name), np.float64)
     if isinstance(value, numbers.Integral) and float(value) != int(value):
         return Twofold.nearest(Fraction(int(value)), np.float64)
@@ -90,31 +111,31 @@ def number(value: Any, name: str) -> Any:
     return float(value)
 
 
-def places(values: Any, name: str) -> tuple[Twofold, bool]:
-    """Check a list of places along a predictor. The result is (k, 1), and whether they are dates."""
+def places(values: Any, name: str) -> tuple[Twofold, str | None]:
+    """Check a list of places along a predictor. The result is (k, 1), and their calendar if they are dates."""
     if isinstance(values, jax.core.Tracer) and values.ndim == 1:
-        return Twofold.of(values[:, None]), False
+        return Twofold.of(values[:, None]), None
     if isinstance(values, str) or not np.iterable(values):
         raise TypeError(f"{name} must be a list of numbers, dates or durations, got {values!r}")
     values = list(np.asarray(values) if isinstance(values, jax.Array) else values)
     require_within_limit(len(values))
-    dates = [is_date(value) for value in values]
-    if any(dates) and not all(dates):
-        raise TypeError(f"{name} mixes dates with other values")
-    found = [Twofold.nearest(in_days(v, name), np.float64) if is_date(v) else number(v, name) for v in values]
+    calendar, *others = set(map(calendar_of, values)) or {None}
+    if others:
+        raise TypeError(f"{name} mixes dates with other values, or with dates of another calendar")
+    found = [Twofold.nearest(in_days(v, name), np.float64) if calendar else number(v, name) for v in values]
     pairs = [(value.high, value.low) if is_twofold(value) else (value, 0.0) for value in found]
     xp = jnp if any(isinstance(high, jax.core.Tracer) for high, _ in pairs) else np
     table = xp.asarray(pairs).reshape(len(pairs), 2)
-    return Twofold(table[:, :1], table[:, 1:]), any(dates)
+    return Twofold(table[:, :1], table[:, 1:]), calendar
 
 
-def bounds_of(given: Any) -> tuple[Twofold | None, bool]:
+def bounds_of(given: Any) -> tuple[Twofold | None, str | None]:
     if given is None:
-        return None, False
-    bounds, dated = places(given, "bounds")
+        return None, None
+    bounds, calendar = places(given, "bounds")
     if len(bounds.high) != 2 or not is_rising(bounds):
         raise ValueError(f"bounds must be a pair (low, high) with low < high, got {given!r}")
-    return bounds, dated
+    return bounds, calendar
 
 
 def is_rising(values: Twofold, *, strictly: bool = True) -> bool:
@@ -123,10 +144,6 @@ def is_rising(values: Twofold, *, strictly: bool = True) -> bool:
         return True
     steps = np.diff(values.high, axis=0) + np.diff(values.low, axis=0)
     return bool((steps > 0).all() if strictly else (steps >= 0).all())
-
-
-def is_date(value: Any) -> bool:
-    return isinstance(value, TIME_TYPES) and isinstance(as_numpy_time(value), np.datetime64)
 
 
 def numbered(function: str, x: Column, count: int) -> tuple[str, ...]:

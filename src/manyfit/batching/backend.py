@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from manyfit.bases.design import Design
-from manyfit.batching import host
+from manyfit.batching import forks, host
 from manyfit.batching.host import Host
 from manyfit.batching.traced import Traced, keeps_64_bits
 
@@ -17,6 +17,7 @@ Backend = Host | Traced
 
 def choose(arrays: Sequence[Any], dtype: Any = None, device: Any = None) -> Backend:
     """NumPy in, float64 and NumPy out; JAX in, its own precision and device and JAX out."""
+    forks.require_threads()
     dtype = None if dtype is None else _precision(dtype)
     on_device = [array for array in arrays if isinstance(array, jax.Array)]
     if not on_device:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from manyfit.batching import columns, threads
-from manyfit.labels import as_label
+from manyfit.labels import as_label, has_zone
 
 FEWEST_FOR_THREADS = 2**18
 DENSE = 4  # Integers are counted, not sorted, if their range is at most this many times their number.
@@ -90,6 +90,8 @@ def _of_objects(values: np.ndarray, name: str) -> Coded:
     items = values.tolist()
     try:
         distinct = dict.fromkeys(items)
+        if any(map(has_zone, distinct)):
+            distinct = dict.fromkeys(items := list(map(as_label, items)))
         labels = list(map(as_label, distinct))
         ordered = sorted({label for label in labels if label is not None})
     except TypeError as error:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from manyfit import extras
+from manyfit.labels import has_zone
 
 LIBRARIES = ("pandas", "polars", "pyarrow")
 
@@ -117,7 +118,8 @@ def as_dictionary(column: Any) -> Dictionary | None:
         if column.dtype.kind not in "OU":
             return None
         places, values = column.factorize()
-        return Dictionary(np.asarray(values, object), places, False)
+        is_exact = column.dtype != object or not any(map(has_zone, values))
+        return Dictionary(np.asarray(values, object), places, False) if is_exact else None
     if library is None or not (has_categories(column) or as_series(column).dtype == narwhals().String):
         return None
     if library == "pyarrow":

@@ -13,7 +13,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from manyfit.arithmetic.times import TIME_TYPES, as_numpy_time, as_ticks
+from manyfit.arithmetic.times import (
+    GREGORIAN,
+    MICROSECOND,
+    TIME_TYPES,
+    as_numpy_time,
+    as_ticks,
+    calendar_of,
+    cftime_ticks,
+)
 from manyfit.batching import columns
 from manyfit.batching.response import Response
 from manyfit.labels import is_missing
@@ -26,11 +34,11 @@ class Values:
     name: str
     array: Any
     tick: Fraction | None = None
-    dated: bool = False
+    calendar: str | None = None  # For dates.
     response: Response | None = None  # To be applied as the array is read.
 
     def holding(self, array: Any) -> "Values":
-        return Values(self.name, array, self.tick, self.dated, self.response)
+        return Values(self.name, array, self.tick, self.calendar, self.response)
 
 
 def as_values(given: Any, name: str) -> Values:
@@ -54,7 +62,7 @@ def as_values(given: Any, name: str) -> Values:
         return _from_objects(array, name)
     if kind in "mM":
         ticks, tick = as_ticks(array, name)
-        return Values(name, ticks, tick, dated=kind == "M")
+        return Values(name, ticks, tick, GREGORIAN if kind == "M" else None)
     if kind == "c":
         raise TypeError(f"{name} is complex; fit its real and imaginary parts separately")
     if kind in "SUT":
@@ -62,6 +70,17 @@ def as_values(given: Any, name: str) -> Values:
     if kind not in "biuf" and not jnp.issubdtype(array.dtype, jnp.floating):
         raise TypeError(f"{name} must hold real numbers, dates or durations, got dtype {array.dtype}")
     return Values(name, array)
+
+
+def as_matrix(given: Any) -> list[Values]:
+    """A design matrix as one piece; or column by column, where each must keep the precision that it came in."""
+    if not columns.is_frame(given) or (columns.library_of(given) == "pandas" and len(set(given.dtypes)) == 1):
+        return [as_values(given, "X")]
+    parts = _columns_of(given, "X")
+    whole = side_by_side(parts, "X")
+    if any(part.array.dtype.kind == "f" and part.array.dtype.itemsize < whole.array.dtype.itemsize for part in parts):
+        return [part.holding(part.array[:, None]) for part in parts]
+    return [whole]
 
 
 def _stack(items: list[Any] | tuple[Any, ...], name: str) -> Any:
@@ -84,16 +103,20 @@ def _stack(items: list[Any] | tuple[Any, ...], name: str) -> Any:
 
 def _from_frame(frame: Any, name: str) -> Values:
     """A dataframe, as (rows, columns)."""
-    names = columns.names_in(frame)
     if columns.library_of(frame) == "pandas" and set(frame.dtypes) == {np.dtype(float)}:
         return Values(name, frame.to_numpy())
+    return side_by_side(_columns_of(frame, name), name)
+
+
+def _columns_of(frame: Any, name: str) -> list[Values]:
+    names = columns.names_in(frame)
     if len(set(names)) < len(names) or not names:
         raise ValueError(f"{name} must have columns, each with a name of its own; it has {names}")
-    return side_by_side([as_values(frame[column], f"{name}[{column!r}]") for column in names], name)
+    return [as_values(frame[column], f"{name}[{column!r}]") for column in names]
 
 
 def side_by_side(parts: list[Values], name: str) -> Values:
-    if len({(part.tick, part.dated) for part in parts}) > 1:
+    if len({(part.tick, part.calendar) for part in parts}) > 1:
         raise TypeError(f"the columns of {name} must all hold numbers, or all times of one unit")
     arrays = [part.array for part in parts]
     if len({array.dtype for array in arrays}) > 1 and any(
@@ -104,7 +127,7 @@ def side_by_side(parts: list[Values], name: str) -> Values:
     return (
         _from_objects(stacked, name)
         if stacked.dtype == object
-        else Values(name, stacked, parts[0].tick, parts[0].dated)
+        else Values(name, stacked, parts[0].tick, parts[0].calendar)
     )
 
 
@@ -133,6 +156,13 @@ def _from_objects(array: np.ndarray, name: str) -> Values:
         if len(kinds) > 1:
             raise TypeError(f"{name} mixes dates with durations")
         return as_values(np.array(times, kinds.pop()).reshape(array.shape), name)
+    if calendar := calendar_of(next((item for item in items if item is not None), None)):
+        dates = [item for item in items if item is not None]
+        if {getattr(date, "calendar", None) for date in dates} != {calendar}:
+            raise TypeError(f"{name} mixes dates with other values, or with dates of another calendar")
+        ticks = np.full(len(items), np.iinfo(np.int64).min)  # As NaT is.
+        ticks[[item is not None for item in items]] = cftime_ticks(dates)
+        return Values(name, ticks.reshape(array.shape), MICROSECOND, calendar)
     pairs = np.array([_as_pair(item, name) for item in items], np.complex128).reshape(array.shape)
     return Values(name, pairs if pairs.imag.any() else pairs.real.copy())
 

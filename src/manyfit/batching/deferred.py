@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from manyfit.batching import forks
 from manyfit.solvers.solution import Solution
 
 
@@ -19,6 +20,8 @@ class Deferred:
 
     def whole(self) -> Solution:
         """Finish it once, and let go of all that this took."""
+        if not isinstance(self._rest, Solution):
+            forks.require_threads()
         with self._lock:
             if not isinstance(self._rest, Solution):
                 self._rest = self._rest()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Number
 from typing import Any
 
 import jax
@@ -49,23 +50,24 @@ class Keys:
             {name: columns.taken(column, index) for name, column in self.as_given.items()},
         )
 
-    def require_as_index(self, given: Any, name: str) -> None:
-        """Values are matched to fits by position, which would mislead for a pandas series in another order."""
-        if columns.library_of(given) == "pandas" and hasattr(given, "iloc"):
-            labels = list(map(as_label, given.index))
-            if labels != list(self.places) and (set(labels) == set(self.places) or labels != list(range(len(labels)))):
-                raise ValueError(f"{name} must be indexed by the fits' keys, in their order; or pass .to_numpy()")
-
     def find(self, by: Any) -> np.ndarray:
         """Each row's place among these keys, or -1."""
         groups = Groups.of(by)
         if groups.keys is self or groups.keys._is_same_numbers(self):
             return groups.codes
-        if len(groups.keys.parts) != len(self.parts) and not all(isinstance(key, tuple) for key in groups.keys.array):
-            raise ValueError(f"by must hold the key columns {list(self.parts)}, got {list(groups.keys.parts)}")
-        if list(groups.keys.parts) != list(self.parts) and groups.keys.parts.keys() == self.parts.keys():
-            return self.find({name: columns.as_mapping(by)[name] for name in self.parts})
-        return np.array([*(self.places.get(as_label(key), -1) for key in groups.keys.array), -1])[groups.codes]
+        own, given = list(self.parts), groups.keys.parts
+        if given.keys() == self.parts.keys():
+            given = {name: given[name] for name in own}
+        is_misplaced = any(name in own and name not in own[k : k + 1] for k, name in enumerate(given))
+        if len(own) > 1 < len(given) and (is_misplaced or len(own) != len(given)):
+            raise ValueError(f"by must hold the key columns {own}, got {list(given)}")
+        keys = list(map(as_label, Keys(given, {}).array))
+        if keys and len(self) and not {_kind_of(key) for key in keys} & {_kind_of(key) for key in self.places}:
+            raise ValueError(
+                f"by holds keys such as {keys[0]!r}, but those that were fitted, of the key columns {own}, "
+                f"are such as {next(iter(self.places))!r}; convert them to that type"
+            )
+        return np.array([*(self.places.get(key, -1) for key in keys), -1])[groups.codes]
 
     def _is_same_numbers(self, other: Keys) -> bool:
         """Then no key need be looked up."""
@@ -126,3 +128,11 @@ class Groups:
 
 def _is_plain(column: Any, labels: np.ndarray) -> bool:
     return labels.dtype.kind in "iuf" and not columns.has_categories(column)
+
+
+def _kind_of(key: Any) -> Any:
+    """Keys of different kinds are never equal."""
+    if isinstance(key, tuple):
+        return tuple(map(_kind_of, key))
+    is_number = isinstance(key, Number) and not isinstance(key, np.timedelta64)
+    return Number if is_number else str if isinstance(key, str) else type(key)

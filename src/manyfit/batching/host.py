@@ -11,7 +11,7 @@ import numpy as np
 
 from manyfit.arithmetic.readings import Reading
 from manyfit.arithmetic.sums import Summing
-from manyfit.batching import cutting, programs, progress, threads
+from manyfit.batching import compiler_options, cutting, programs, progress, threads
 from manyfit.batching.buffers import BOUNDARY, aligned_zeros
 from manyfit.batching.conversion import Values
 from manyfit.batching.operands import Operand, is_shared
@@ -50,7 +50,9 @@ class Host:
         return self.device, *self.others
 
     def summing(self, may_reorder: bool = False) -> Summing:
-        return Summing.MATRIX if is_accelerator(self.device) else Summing.LANES if may_reorder else Summing.IN_ORDER
+        if is_accelerator(self.device):
+            return Summing.MATRIX
+        return Summing.LANES if may_reorder and compiler_options.can_reorder() else Summing.IN_ORDER
 
     def reading(self, values: Values, batch: tuple[int, ...], rank: int = 2, *, share: bool = True) -> Reading:
         array = values.array if isinstance(values.array, np.ndarray) else np.asarray(values.array)

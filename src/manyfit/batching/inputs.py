@@ -18,8 +18,9 @@ UNSEEN = np.inf  # The code of a value that is none of the levels.
 class Predictors:
     """Each is coded at most once."""
 
-    def __init__(self, x: Any) -> None:
-        self.given, self.x = x, columns.as_mapping(x)
+    def __init__(self, x: Any, unused: Sequence[tuple[Input, frozenset[Any]]] = ()) -> None:
+        """`unused` is what an earlier `unused` gave. Those values then count as missing."""
+        self.given, self.x, self._unused = x, columns.as_mapping(x), dict(unused)
         self._coded: dict[str, codes.Coded] = {}
 
     @property
@@ -53,6 +54,12 @@ class Predictors:
             self._coded[name] = codes.encode(given, title)
         return self._coded[name]
 
+    def unused(self, inputs: Sequence[Input]) -> tuple[tuple[Input, frozenset[Any]], ...]:
+        """The values that are none of their input's levels. After a fit, they stand only in rows that it left out."""
+        coded = [wanted for wanted in inputs if wanted.levels is not None and wanted.name in self._coded]
+        others = (frozenset(map(as_label, self._coded[name].labels)) - set(levels or ()) for name, levels in coded)
+        return tuple((wanted, values) for wanted, values in zip(coded, others, strict=True) if values)
+
     def require_seen(self, wanted: Input, is_unseen: np.ndarray) -> None:
         """`is_unseen` marks, in the predictor's own shape, the values that matter and are none of the levels."""
         if is_unseen.any():
@@ -69,6 +76,7 @@ class Predictors:
             found = jnp.select([given == level for level in levels], list(range(len(levels))), UNSEEN)
             return Values(title, jnp.where(given == given, found, np.nan))
         labels, places = self.coded(name)
-        place_of = {level: k for k, level in enumerate(levels)}
+        place_of: dict[Any, float] = dict.fromkeys(self._unused.get(Input(name, levels), ()), np.nan)
+        place_of |= {level: k for k, level in enumerate(levels)}
         table = np.array([*(place_of.get(as_label(label), UNSEEN) for label in labels), np.nan], np.float32)
         return Values(title, np.asarray(table[places]))

@@ -49,7 +49,7 @@ def plan_for(
     plan = basis if isinstance(basis, Plan) else designs.plan(basis, x.names, levels_of)
     predictors = x.read(plan.inputs)
     if not (plan.learns or any(levels is not None for _, levels in plan.inputs)):
-        return plan, predictors
+        return plan.in_calendars([values.calendar for values in predictors]), predictors
 
     has_key = () if groups is None else (Values("by", np.where(groups.codes < 0, np.nan, 0)),)
     aligned, before = shapes.align([*predictors, *has_key], y, weights, axis=axis), dict(learned)
@@ -63,6 +63,7 @@ def plan_for(
         aligned = shapes.align([*predictors, *has_key], y, weights, axis=axis)
     require_seen(x, plan.inputs, aligned)
 
+    plan = plan.in_calendars([values.calendar for values in predictors])
     for k, transform in enumerate(plan.transforms):
         if transform.learns:
             known = transform.learned(_sample(_argument(plan, k, aligned), aligned))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from manyfit.arithmetic.readings import Reading, Unit
+from manyfit.batching.decay import Decay, applied, far_age
 from manyfit.batching.operands import Computed, Operand, for_each_fit
 from manyfit.moments.rows import Rows
 
@@ -21,28 +22,6 @@ def padded_lengths(sizes: np.ndarray) -> np.ndarray:
     """For each number of rows, the least of a few lengths that holds it."""
     lengths = SHORTEST * GROWTH ** np.arange(20)
     return lengths[np.searchsorted(lengths, sizes)]
-
-
-class Decay(NamedTuple):
-    """Weights that halve with age."""
-
-    times: np.ndarray | None  # For each place in the list; by default the place itself.
-    halflife: float
-
-    def between(self, earlier: np.ndarray, later: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """It stops short of zero, so that an old row still counts as a row."""
-        if self.times is not None:
-            earlier, later = self.times.take(earlier, mode="clip"), self.times.take(later, mode="clip")
-        return np.exp2(((earlier - later) / self.halflife).clip(np.finfo(dtype).minexp + 24, 0)).astype(
-            dtype, copy=False
-        )
-
-    def up_to(self, last: np.ndarray, length: int, present: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """The weights of that many rows up to each of `last`, as of its `present`."""
-        back = np.arange(1 - length, 1)
-        if self.times is None and np.array_equal(last, present):
-            return np.broadcast_to(self.between(back, np.zeros(1), dtype), (len(last), length))
-        return self.between(last[:, None] + back, present[:, None], dtype)
 
 
 @dataclass(frozen=True)
@@ -85,8 +64,17 @@ class Members:
             self, starts=starts, stops=np.minimum(starts + length, self.stops[owner]), present=present
         ), owner
 
-    def padded(self, rows: Rows, length: int) -> Rows:
-        """From inputs that have each row as a fit, of (rows, k), to (fits, length, k). Each fit's rows come last."""
+    def reach_far_back(self, dtype: np.dtype) -> np.ndarray:
+        """Whether each has rows whose decayed weights are near the end of a float's range."""
+        if self.decay is None:
+            return np.zeros(len(self), bool)
+        return self.decay.age(self.starts, self._present) > far_age(dtype)
+
+    def padded(self, rows: Rows, length: int, *, are_whole: bool = False) -> Rows:
+        """From inputs that have each row as a fit, of (rows, k), to (fits, length, k). Each fit's rows come last.
+
+        `are_whole` says that these are whole fits, whose sums will not be added to others.
+        """
 
         def places(fits: Any) -> np.ndarray:
             return np.maximum(self.stops[fits, None] + np.arange(-length, 0), self.starts[fits, None])
@@ -100,11 +88,17 @@ class Members:
 
         skip, rows = (length - self.sizes).astype(np.int32), jax.tree.map(gathered, rows)
         if decay := self.decay:
-            given, dtype, present = rows.weights, rows.y.unit.dtype, self._present
+            plain, dtype, present = rows, rows.y.unit.dtype, self._present
+            may_have_long_gaps = are_whole and self.reach_far_back(dtype).any()
 
             def weights(fits: Any) -> np.ndarray:
-                factor = decay.up_to(self.stops[fits] - 1, length, present[fits], dtype)[..., None]
-                return factor if given is None else factor * given.values.take(np.r_[fits]).real
+                last, fits = self.stops[fits] - 1, np.r_[fits]
+                if may_have_long_gaps:
+                    is_used = _is_complete(plain, fits) & (np.arange(length) >= skip[fits, None])
+                    factors = decay.across_gaps(last, is_used, dtype)[..., None]
+                else:
+                    factors = decay.up_to(last, length, present[fits], dtype)[..., None]
+                return factors if plain.weights is None else applied(factors, plain.weights.values.take(fits).real)
 
             rows = replace(rows, weights=Reading(Computed(weights, (length, 1), dtype), Unit(dtype)))
         return replace(rows, skip=for_each_fit(skip, len(self)) if isinstance(rows.y.values, Operand) else skip)
@@ -112,3 +106,13 @@ class Members:
     @property
     def _present(self) -> np.ndarray:
         return self.stops - 1 if self.present is None else self.present
+
+
+def _is_complete(rows: Rows, fits: np.ndarray) -> np.ndarray:
+    """(fits, rows): whether each row has all its values, and a weight other than zero."""
+    is_complete = np.True_ if rows.weights is None else rows.weights.values.take(fits)[..., 0] != 0
+    for reading in filter(None, (*rows.predictors, rows.y, rows.weights)):
+        values = reading.values.take(fits)
+        is_tick = values.dtype.kind == "i" and reading.unit.tick is not None
+        is_complete = is_complete & (values != np.iinfo(values.dtype).min if is_tick else values == values).all(-1)
+    return np.asarray(is_complete)

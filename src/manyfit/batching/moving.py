@@ -19,7 +19,7 @@ from manyfit.batching import reviews
 from manyfit.batching.deferred import Deferred
 from manyfit.batching.host import Host
 from manyfit.batching.operands import copied
-from manyfit.batching.tiling import Tiling, solve_if_full
+from manyfit.batching.tiling import Least, Tiling, solve_if_full
 from manyfit.batching.windows import Windows
 from manyfit.moments import sliding
 from manyfit.moments.rows import Rows
@@ -94,16 +94,16 @@ def _finish(tiling: Tiling, brief: Brief, patches: Sequence[Patch]) -> Solution:
     return tiling.results.shaped(solution)
 
 
-def _solve_tiles(design: Design, least: Any, tile: sliding.Tile, method: Method) -> Solution:
+def _solve_tiles(design: Design, least: Least, tile: sliding.Tile, method: Method) -> Solution:
     return solve_if_full(design.layout, stored(sliding.summarise_tiles(design, tile)), method, least)
 
 
-def _brief_of_tiles(design: Design, least: Any, tile: sliding.Tile, method: Method) -> Brief:
+def _brief_of_tiles(design: Design, least: Least, tile: sliding.Tile, method: Method) -> Brief:
     solution = _solve_tiles(design, least, tile, method)
     return Brief(solution.coef, solution.status)
 
 
-def _rest_of_tiles(design: Design, least: Any, tile: sliding.Tile, method: Method) -> Solution:
+def _rest_of_tiles(design: Design, least: Least, tile: sliding.Tile, method: Method) -> Solution:
     """With no use for a status, the compiler leaves the estimate of the errors out."""
     geometry, estimate = _solve_tiles(design, least, tile, method)
     return Solution(geometry, estimate._replace(coef=None, status=None, doubt=None))

@@ -18,7 +18,7 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit.arithmetic.stacked import in_vectors, stored
-from manyfit.batching import threads
+from manyfit.batching import compiler_options, threads
 from manyfit.batching.operands import Form
 from manyfit.batching.packing import Packing
 from manyfit.batching.tally import Tally
@@ -27,22 +27,6 @@ KEPT_ROOMS = 8
 KEPT_BYTES = 2**24
 CACHE_LINE, SHORT_ROW_BYTES, CACHED_BYTES = 64, 96, 2**21
 _rooms = threading.local()
-# Our threads and our own runs of rows do what these passes would, and they get in the way.
-_UNWANTED = ["cpu-parallel-task-assigner", "tree_reduction_rewriter"]
-if jax.__version_info__ < (0, 12):
-    # These versions drop barriers before they fuse, and cannot inline a loop that still has one.
-    _UNWANTED += ["cse_barrier_expander", "small-while-loop-hoisting"]
-CPU_OPTIONS = {
-    "xla_backend_optimization_level": 1,  # Higher ones compile longer, and run no faster.
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_cpu_experimental_ynn_fusion_type": "",  # Library calls cost more than our small reductions do.
-    "xla_disable_hlo_passes": ",".join(_UNWANTED),
-}
-# The compiler vectorises several sums in one pass only if it may reorder additions. This grants that
-# and nothing else: NaN, infinities, division and functions keep their exact meaning.
-REORDERING = {"xla_cpu_enable_fast_math": True} | {
-    f"xla_cpu_fast_math_honor_{what}": True for what in ("nans", "infs", "division", "functions")
-}
 
 
 class Stage(NamedTuple):
@@ -106,7 +90,8 @@ def _program(stage: Stage, before: Packing | None, lanes: int, capacity: int, de
     with jax.enable_x64(x64), standard_rules(), jax.disable_jit(False), jax.default_device(device):
         traced, packing = trace(stage, before, lanes, capacity)
         lowered = traced.lower()
-    options = CPU_OPTIONS | (REORDERING if stage.reorders else {}) if device.platform == "cpu" else {}
+    options = dict(compiler_options.tuning()) if device.platform == "cpu" else {}
+    options |= compiler_options.REORDERING if stage.reorders else {}
     return Program(threads.compiler().submit(lowered.compile, options), packing, capacity, device)
 
 

@@ -8,12 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from manyfit.arithmetic.sums import Summing
 from manyfit.bases.design import Design
 from manyfit.batching import exact_sums, in_trace, overlap, reviews
 from manyfit.batching.host import Host
 from manyfit.batching.members import Members
+from manyfit.batching.operands import rows_in
 from manyfit.batching.shards import is_batched
+from manyfit.batching.task import Task
 from manyfit.moments.rows import Rows
+from manyfit.moments.summary import summarise
+from manyfit.solvers import method as methods
 from manyfit.solvers.method import Method
 from manyfit.solvers.solution import Doubt, Solution
 
@@ -27,18 +32,18 @@ class Doubts:
     rows: Rows
     members_of: Callable[[np.ndarray], Members]
     method: Method
+    is_decayed: bool = False
 
     def settle(self, solution: Solution) -> Solution:
         """First by exact sums, whose programs suit every size, then by their rows."""
         if self.method.is_done_with(solution):
             return solution
-        solution = self.settle_exactly(solution, solution.estimate.doubt > Doubt.NONE)
-        return reviews.apply_all(self.host, self.design, self._rows_of, solution, self.method, exact_sums.SEGMENT)
+        return self._settle_by_rows(self.settle_exactly(solution, solution.estimate.doubt > Doubt.NONE))
 
     def solve(self, origin: np.ndarray, level: np.ndarray) -> Solution:
         """As `settle`, where all fits are in doubt and the method `suits_exact_sums`."""
-        solution = self._solve(self.members_of(np.arange(len(level))), origin, level, self.method.ridge)
-        return reviews.apply_all(self.host, self.design, self._rows_of, solution, self.method, exact_sums.SEGMENT)
+        members = self.members_of(np.arange(len(level)))
+        return self._settle_by_rows(self._solve(members, origin, level, self.method.ridge))
 
     def settle_exactly(self, solution: Solution, is_chosen: np.ndarray) -> Solution:
         if not (self.method.suits_exact_sums and is_chosen.any()):
@@ -60,9 +65,25 @@ class Doubts:
         summary = exact_sums.summarise(self.host, self.design, self.rows, members, origin, level)
         return exact_sums.solve(self.host, self.design.layout, summary, ridge)
 
+    def _settle_by_rows(self, solution: Solution) -> Solution:
+        host, fits, (chosen,) = self.host, len(solution.status), np.nonzero(solution.estimate.doubt)
+        if self.is_decayed:
+            # The sums of these windows may have underflowed, so they start again from their rows.
+            for part, rows in self._rows_of(chosen[self.members_of(chosen).reach_far_back(host.dtype)], False):
+                method = reviews.selected(self.method, part, fits).on_summary
+                fit_bytes = host.dtype.itemsize * (self.design.layout.size + 1) * rows_in(rows.y)
+                task = Task(_first_answers, (self.design, rows, method, host.summing()), fit_bytes, fits_last=True)
+                solution = reviews.patched(solution, part, host.run([task], len(part)), fits)
+        return reviews.apply_all(host, self.design, self._rows_of, solution, self.method, exact_sums.SEGMENT)
+
     def _rows_of(self, chosen: np.ndarray, is_careful: bool) -> Iterator[tuple[np.ndarray, Rows]]:
         members = self.members_of(chosen)
-        return ((chosen[part], members[part].padded(self.rows, length)) for part, length in members.by_length())
+        for part, length in members.by_length():
+            yield chosen[part], members[part].padded(self.rows, length, are_whole=True)
+
+
+def _first_answers(design: Design, rows: Rows, method: Method, summing: Summing) -> Solution:
+    return methods.solve(design.layout, summarise(design, rows, summing), method)
 
 
 def solve_in_trace(design: Design, rows: Rows, members: Members, method: Method) -> Solution:

@@ -8,8 +8,9 @@ import jax
 import numpy as np
 
 from manyfit.batching.cutting import power_of_two
+from manyfit.batching.decay import Decay
 from manyfit.batching.host import Host
-from manyfit.batching.members import Decay, Members
+from manyfit.batching.members import Members
 from manyfit.batching.operands import Operand, for_each_fit
 from manyfit.batching.reviews import patched
 from manyfit.batching.task import Task

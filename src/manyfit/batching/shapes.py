@@ -1,6 +1,6 @@
 """Lining up the arguments of a call, and saying what is wrong when they do not line up."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -30,15 +30,6 @@ class Aligned(NamedTuple):
     @property
     def width(self) -> int:
         return sum(values.array.shape[-1] for values in self.all)
-
-
-def require_equal_indexes(*arguments: Any) -> None:
-    """Rows are matched by position, which would mislead for pandas series that are indexed differently."""
-    others = [argument for argument in arguments if argument is not None and type(argument) is not np.ndarray]
-    parts = [part for other in others for part in (other.values() if isinstance(other, Mapping) else [other])]
-    indexes = [part.index for part in parts if hasattr(getattr(part, "index", None), "equals")]
-    if not all(index.equals(indexes[0]) for index in indexes[1:]):
-        raise ValueError("the pandas inputs have unequal indexes; align them, or pass .to_numpy() to match by position")
 
 
 def align(

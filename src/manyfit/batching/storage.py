@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from manyfit.arithmetic.readings import Unit, off_zero
@@ -17,9 +18,11 @@ def storage_for(values: Values, dtype: np.dtype, has_64_bits: bool) -> tuple[np.
         return dtype, Unit(dtype)
     pair = np.dtype(f"complex{16 * dtype.itemsize}")
     fits_device = given.itemsize <= (8 if has_64_bits else 4)
+    coarseness = 1.0
     if given.kind == "c":
         stored, wide = pair, True
     elif given.kind not in "biu":
+        coarseness = max(1.0, float(jnp.finfo(given.newbyteorder("=")).eps) / float(np.finfo(dtype).eps))
         wide = given.itemsize > dtype.itemsize
         stored = np.dtype(f"f{max(given.itemsize, 4)}") if fits_device else pair
     elif values.tick is None and (2 * given.itemsize <= dtype.itemsize or _is_small(values.array, dtype)):
@@ -30,7 +33,7 @@ def storage_for(values: Values, dtype: np.dtype, has_64_bits: bool) -> tuple[np.
     else:
         as_is = given.kind == "i" and fits_device and (values.tick is not None or not masked)
         stored, wide = given.newbyteorder("=") if as_is else pair, True
-    return stored, Unit(dtype, wide, values.tick, values.dated, wide and stored.kind == "i")
+    return stored, Unit(dtype, wide, values.tick, values.calendar, wide and stored.kind == "i", coarseness=coarseness)
 
 
 def _is_small(array: Any, dtype: np.dtype) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from manyfit.arithmetic.sums import Summing
 from manyfit.bases.design import Design
 from manyfit.bases.layout import Layout
 from manyfit.batching import cutting, on_host, ragged
+from manyfit.batching.decay import far_age
 from manyfit.batching.host import Host
 from manyfit.batching.members import Members
 from manyfit.batching.operands import Computed, Operand, for_each_fit
@@ -32,6 +33,13 @@ WIDEST_TILE = 32  # A window then adds few enough terms in sequence, and counts 
 LINE_LANES = 25 * WIDEST_TILE
 
 
+class Least(NamedTuple):
+    """What a window must have."""
+
+    rows: Any  # With fewer it is empty.
+    weight: Any  # Under a decay: with less in all, underflow may have touched its sums.
+
+
 class Tiling:
     """`rows` has each row as a fit, in the order of `windows`, and `shape` is theirs.
 
@@ -50,7 +58,8 @@ class Tiling:
     ) -> None:
         self.host, self.design, self.rows, self.windows, self.method = host, design, rows, windows, method
         task = on_host.solving(host, design.layout, method)
-        self.least = np.int32(least)
+        lightest = windows.decay and np.asarray(windows.decay.heaviest * 2.0 ** -far_age(host.dtype), host.dtype)
+        self.least = Least(np.int32(least), lightest)
         self.solving = task._replace(kernel=solve_if_full, fit_bytes=task.fit_bytes // 2)
         (widest,), _ = cutting.cpu_sizes([self.solving._replace(lanes=WIDEST_TILE)])
         self.tiles = windows.tiles(min(widest, cutting.power_of_two(int(2 * (windows.typical_size() + 1) / 3))))
@@ -99,16 +108,20 @@ class Tiling:
             return fits if chosen is None else chosen[fits]
 
         method = _for_rows(self.method, lambda fits: self.results.row_of(among_all(fits)))
-        return ragged.Doubts(self.host, self.design, self.rows, lambda fits: self.members_of(among_all(fits)), method)
+        is_decayed = self.windows.decay is not None
+        return ragged.Doubts(
+            self.host, self.design, self.rows, lambda fits: self.members_of(among_all(fits)), method, is_decayed
+        )
 
     def members_of(self, chosen: np.ndarray) -> Members:
         return self.windows.members(self.results.place_of(chosen))
 
 
-def solve_if_full(layout: Layout, summary: Summary, method: Method, least: Any) -> Solution:
-    geometry, estimate = methods.solve(
-        layout, summary._replace(nobs=jnp.where(summary.nobs < least, 0, summary.nobs)), method
-    )
+def solve_if_full(layout: Layout, summary: Summary, method: Method, least: Least) -> Solution:
+    checked = summary._replace(nobs=jnp.where(summary.nobs < least.rows, 0, summary.nobs))
+    if least.weight is not None:  # Sums of no weight leave their fit in doubt.
+        checked = checked._replace(products=jnp.where(summary.products[0] < least.weight, 0, summary.products))
+    geometry, estimate = methods.solve(layout, checked, method)
     return Solution(geometry._replace(nobs=summary.nobs), estimate)
 
 

@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from manyfit.arithmetic.times import TIME_TYPES, in_days
+from manyfit.arithmetic.times import in_days, is_duration
 from manyfit.bases.basis import whole_number
-from manyfit.bases.transform import is_date
-from manyfit.batching.codes import stable_order
+from manyfit.batching.codes import encode, stable_order
 from manyfit.batching.conversion import Values, as_values
+from manyfit.batching.decay import Decay
 from manyfit.batching.floats import floats_of
 from manyfit.batching.groups import Groups
-from manyfit.batching.members import Decay, Members
+from manyfit.batching.members import Members
+
+ROUNDINGS = 4  # Machine epsilons by which a computed time or window may be off. A boundary so near a row is on it.
 
 
 class Tiles(NamedTuple):
@@ -47,18 +49,24 @@ class Windows:
     decay: Decay | None
 
     @staticmethod
-    def of(batch: tuple[int, ...], rows: int, groups: Groups | None, window: Any, halflife: Any, times: Any) -> Windows:
+    def of(
+        batch: tuple[int, ...], rows: int, groups: Groups | None, window: Any, halflife: Any, times: Any, by_order: Any
+    ) -> Windows:
+        """Rows are sorted by `times` or `by_order`, of which at most one is given."""
         series, owner = prod(batch), np.zeros(rows, np.int64) if groups is None else groups.codes
         clock, tick = (None, None) if times is None else _clock(as_values(times, "times"), rows)
+        clock = clock if by_order is None else _ranks(by_order, rows)
         if clock is not None:
             owner = np.where(np.ma.getmaskarray(clock), -1, owner)
         owner = np.where(owner < 0, 1 if groups is None else len(groups), owner)
         edges = np.r_[0, np.bincount(owner, minlength=2 if groups is None else len(groups) + 1)[:-1].cumsum()]
         used, order = int(edges[-1]), _in_order(owner, None if clock is None else clock.data)
         order = np.arange(rows) if order is None and used < rows else order
-        ticks = None if clock is None else (clock.data if order is None else clock.data[order])
+        ticks = None if clock is None or times is None else (clock.data if order is None else clock.data[order])
 
         if ticks is None:
+            if is_duration(window):
+                raise TypeError("window is a duration, so times= must hold dates or durations")
             length, ranges = rows if window is None else min(whole_number(window, "window", 1, 2**62), rows), None
         else:
             ranges = Members(*_by_time(ticks[:used], edges, None if window is None else _span(window, "window", tick)))
@@ -73,7 +81,9 @@ class Windows:
             else np.concatenate([_repeated(part, series, rows) for part in np.split(order, [used])]),
             max(length, 1),
             ranges,
-            None if half is None else Decay(None if ticks is None or not used else np.tile(ticks[:used], series), half),
+            None
+            if half is None
+            else Decay(None if ticks is None or not used else np.tile(_widened(ticks[:used]), series), half),
         )
 
     def members(self, places: np.ndarray) -> Members:
@@ -159,22 +169,53 @@ def _clock(times: Values, rows: int) -> tuple[np.ma.MaskedArray, Fraction | None
         if (given < 0).any():
             raise ValueError("times spans more than 2^63 of its units; give it in coarser ones")
         return np.ma.array(given, mask=~is_known), times.tick
-    return np.ma.array(np.where(is_known, floats, 0), mask=~is_known), times.tick and Fraction(1)
+    # Floats keep their type, which tells how much they may have been rounded.
+    kind = given.dtype if given.dtype.kind == "f" else np.float64
+    return np.ma.array(np.where(is_known, floats, 0).astype(kind), mask=~is_known), times.tick and Fraction(1)
+
+
+def _ranks(order: Any, rows: int) -> np.ma.MaskedArray:
+    ranks = encode(order, "order").codes
+    if ranks.shape != (rows,):
+        raise ValueError(f"order must have one value for each of the {rows} rows, got the shape {ranks.shape}")
+    return np.ma.array(ranks, mask=ranks < 0)
 
 
 def _span(given: Any, name: str, tick: Fraction | None) -> Fraction:
-    """In the units of the clock. Beside dates a number counts in days."""
-    if isinstance(given, TIME_TYPES) and not is_date(given):
+    """In the units of the clock."""
+    if is_duration(given):
+        span = in_days(given, name)
         if tick is None:
             raise TypeError(f"{name} is a duration, so times= must hold dates or durations")
-        span = in_days(given, name)
     elif isinstance(given, numbers.Real) and not isinstance(given, bool) and np.isfinite(float(given)):
         span = Fraction(int(given)) if isinstance(given, numbers.Integral) else Fraction(repr(float(given)))
+        # Only a window that is not whole cannot be a count of rows, and so must be in days.
+        if tick is not None and span > 0 and (name != "window" or span.denominator == 1):
+            raise TypeError(
+                f"{name}={given} could be days or rows. For days write {name}='{given}D'; "
+                "for rows pass the dates as order=, in place of times="
+            )
+        if name == "window" and span.denominator > 1:  # As 5 / 24 is, it may have been rounded up past a row.
+            span *= 1 - ROUNDINGS * Fraction(
+                float(np.finfo(type(given) if isinstance(given, np.floating) else float).eps)
+            )
     else:
-        raise TypeError(f"{name} must be a finite number or a duration, such as np.timedelta64(30, 'D'); got {given!r}")
+        raise TypeError(f"{name} must be a finite number or a duration, such as '30D'; got {given!r}")
     if span <= 0:
         raise ValueError(f"{name} must be positive, got {given}")
     return span / (tick or 1)
+
+
+def _widened(ticks: np.ndarray) -> np.ndarray:
+    return ticks.astype(np.float64, copy=False) if ticks.dtype.kind == "f" else ticks
+
+
+def _rounding_in(distinct: np.ndarray) -> float:
+    """How far the differences of these sorted floats may be off. It stays well below their usual step."""
+    if len(distinct) < 2:
+        return 0
+    error = ROUNDINGS * float(np.finfo(distinct.dtype).eps) * float(abs(distinct[[0, -1]]).max())
+    return min(error, float(np.median(np.diff(distinct))) / 4)
 
 
 def _in_order(owner: np.ndarray, ticks: np.ndarray | None) -> np.ndarray | None:
@@ -193,7 +234,8 @@ def _by_time(ticks: np.ndarray, edges: np.ndarray, span: Fraction | None) -> tup
     stops = np.repeat(lasts + 1, np.diff(lasts, prepend=-1))
     if span is None:
         return edges[series], stops
-    reach = min(ceil(span), 2**63 - 1) if ticks.dtype.kind == "i" else float(span)
+    reach = min(ceil(span), 2**63 - 1) if ticks.dtype.kind == "i" else float(span) - _rounding_in(distinct)
+    distinct = _widened(distinct)
     earliest = np.minimum(np.searchsorted(distinct, distinct - reach, "right")[rank], rank)
     return np.searchsorted(keys, series * len(distinct) + earliest), stops
 

@@ -39,7 +39,7 @@ def fit_along(
     _check(xr, array, dim, wanted, options)
     given = x if isinstance(x, Mapping) else {"x": dim if x is None else x}
     predictors = {name: _along(xr, array, dim, values, name) for name, values in given.items()}
-    plan = _plan(xr, basis, predictors)
+    plan = _plan(xr, basis, predictors, dim)
     of_rows = {name: predictors[name] for name in plan.predictors}
     weights = [] if options.get("weights") is None else [_along(xr, array, dim, options.pop("weights"), "weights")]
     of_fits = {name: options.pop(name) for name in ("ridge", "lasso") if isinstance(options.get(name), xr.DataArray)}
@@ -108,19 +108,17 @@ def _along(xr: Any, array: Any, dim: str, given: Any, name: str) -> Any:
         given = xr.DataArray(given, dims=dim)
     if dim not in given.dims:
         raise ValueError(f"{name} must vary along {dim!r}, but has the dimensions {given.dims}")
-    if given.dtype == object and given.ndim == 1 and hasattr(index := given.to_index(), "calendar"):
-        return given.copy(data=index.asi8.astype("datetime64[us]"))  # Days in the model's own calendar.
     return given.reset_coords(drop=True)
 
 
-def _plan(xr: Any, basis: Basis | None, predictors: dict[str, Any]) -> Plan:
+def _plan(xr: Any, basis: Basis | None, predictors: dict[str, Any], dim: str) -> Plan:
     """Learned from x alone, so that every block, lazy or not, has the same columns."""
     if any(values.chunks is not None for values in predictors.values()):
         return fixed_plan(basis, list(predictors), "x is lazy, and so fit_along")
-    together = xr.broadcast(*predictors.values())
-    return plan_for(
-        basis, Predictors({k: v.values for k, v in zip(predictors, together, strict=True)}), None, None, None
-    )[0]
+    aligned = xr.align(*predictors.values(), join="exact", copy=False)
+    dims = [*dict.fromkeys(name for values in aligned for name in values.dims if name != dim), dim]
+    x = {name: values.variable.set_dims(dims).values for name, values in zip(predictors, aligned, strict=True)}
+    return plan_for(basis, Predictors(x), None, None, None)[0]
 
 
 def _whole_along(values: Any, dim: str) -> dict[str, Any]:

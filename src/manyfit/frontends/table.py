@@ -7,11 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from manyfit.batching import columns, shapes
+from manyfit.batching import arguments, columns, shapes
 from manyfit.batching.conversion import Values, as_values, side_by_side
 from manyfit.batching.groups import Groups, Keys
 from manyfit.batching.inputs import Predictors
 from manyfit.batching.learning import plan_for
+from manyfit.batching.matching import Axis, Matcher, axes_of
 from manyfit.fitting import fit_quietly, warned
 from manyfit.frontends.formula import Formula
 from manyfit.labels import nearest
@@ -33,6 +34,11 @@ class TableFit(LabelledFit):
 
     def residuals(self, x: Any, y: Any = None, *, by: Any = None) -> Any:
         return super().residuals(x, _observed(x, self.responses) if y is None else y, by=by)
+
+    def _matched(self, x: Any, y: Any, weights: Any, by: Any) -> tuple[Any, Any, Any, Any]:
+        if isinstance(x, Mapping):  # Its keys and responses are read too, so their rows must line up.
+            Matcher((), -1).match_predictors(x, [*self._model.predictors, *self.responses, *self._keys.parts])
+        return super()._matched(x, y, weights, by)
 
     def leverage(self, x: Any, weights: Any = None, *, by: Any = None) -> Any:
         return super().leverage(x, self._weights_in(x, weights), by=by)
@@ -93,7 +99,10 @@ def fit_table(table: Any, formula: str, by: Any = None, weights: Any = None, **o
 
 def fit_table_quietly(table: Any, formula: str, by: Any = None, weights: Any = None, **options: Any) -> TableFit:
     model, x, y, basis, options = arguments_of(table, formula, by, weights, options)
-    groups = options["by"]
+    groups, axes = options["by"], (Axis(None, model.responses),) * (len(model.responses) > 1)
+    for name in {"ridge", "lasso"} & set(options):
+        given = arguments.for_each_fit(options[name], name, axes, groups.keys if groups else None)
+        options[name] = as_values(given, name).array if axes_of(given) else given
     if len(model.responses) == 1:
         result = fit_quietly(x, y, basis, **options)
     elif groups is None:
@@ -119,7 +128,7 @@ def fit_table_quietly(table: Any, formula: str, by: Any = None, weights: Any = N
     return TableFit(
         result._solution,
         result._design,
-        result._model,
+        replace(result._model, axes=axes),
         _keys_of(model.responses) if groups is None else groups.keys,
         groups is not None,
         columns.library_of(table),
@@ -142,7 +151,12 @@ def arguments_of(table: Any, formula: str, by: Any, weights: Any, options: dict[
     named = [*keys, *[weights] * isinstance(weights, str)]
     model = Formula.of(formula, [name for name in given if name not in named])
     used, y = _picked(given, [*model.columns, *named]), _observed(given, model.responses)
-    shapes.require_equal_indexes(used, weights)
+    matcher = Matcher((), -1)
+    used = matcher.match_predictors(used, used)
+    if len(own := axes_of(weights)) > 1:  # One for each row and response.
+        weights = Matcher((*matcher.axes[-1:], Axis(None, model.responses)), -2).match(weights, "weights")
+    elif own:
+        matcher.match(weights, "weights")
     names = list(dict.fromkeys(factor.name for term in model.terms for factor in term))
     x = {name: used[name] for name in names} or {ROW: np.zeros(len(y.array))}
     options = options | {

@@ -4,7 +4,7 @@ They are carried to the working columns in twice the precision: raw coefficients
 nothing, and a combination may be determined where its coefficients are not.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -19,8 +19,9 @@ from manyfit.arithmetic.twofold import Twofold, exponent_of, join
 from manyfit.bases.layout import Layout
 from manyfit.batching.backend import choose_like
 from manyfit.batching.floats import as_floats
+from manyfit.batching.matching import Axis, axes_of
 from manyfit.batching.task import Task
-from manyfit.labels import nearest
+from manyfit.labels import nearest, text_of
 from manyfit.moments.exact import exact_map, scaled
 from manyfit.results import probability
 from manyfit.results.curves import Curve
@@ -37,9 +38,19 @@ class Test(NamedTuple):
     pvalue: Any
 
 
-def run(layout: Layout, names: Sequence[str], solution: Solution, sigma: Any, contrast: Any, value: Any) -> Test:
+def run(
+    layout: Layout,
+    names: Sequence[str],
+    solution: Solution,
+    sigma: Any,
+    contrast: Any,
+    value: Any,
+    match: Callable[[Any, str, tuple[Axis, ...]], Any],
+) -> Test:
+    """`match` lines a labelled value up with the fits."""
     (geometry, estimate), batch = solution, solution.estimate.status.shape
     matrix, is_joint = _as_matrix(contrast, names)
+    value = match(value, "value", (axes_of(contrast)[:1] or (Axis(),)) * is_joint)
     values, wanted = as_floats(value, "value"), (*batch, len(matrix)) if is_joint else batch
     try:
         values = values.__array_namespace__().broadcast_to(values, wanted).reshape(*batch, len(matrix))
@@ -61,6 +72,12 @@ def run(layout: Layout, names: Sequence[str], solution: Solution, sigma: Any, co
 
 def _as_matrix(contrast: Any, names: Sequence[str]) -> tuple[np.ndarray, bool]:
     def row(given: Any) -> Any:
+        if (own := axes_of(given)) and own[-1].labels is not None and not own[-1].is_default:
+            labels, weights = list(map(text_of, own[-1].plain().labels)), as_floats(given, "contrast")
+            if len(set(labels)) < len(labels):
+                raise ValueError(f"contrast must name each coefficient at most once, but has {labels}")
+            rows = [row(dict(zip(labels, line, strict=True))) for line in np.atleast_2d(weights)]
+            return rows if len(own) > 1 else rows[0]
         given = {given: 1} if isinstance(given, str) else given
         if not isinstance(given, Mapping):
             return given

@@ -118,8 +118,10 @@ def evaluate_differentiably(using: Using, design: Design, curve: Curve, inputs: 
 
 def _variance(curve: Curve, columns: list[Array]) -> tuple[Array, Array]:
     """That of each prediction for sigma = 1, and whether the data determine the prediction at all."""
-    along, kept = _along(curve, columns) ** 2, _kept(curve)
-    variance, null = (jnp.where(mask, along, 0).sum(1, keepdims=True) for mask in (kept, ~kept))
+    along, kept = _along(curve, columns), _kept(curve)
+    # A column that was zero in every row cancels against the constant, and leaves the rounding of that.
+    is_open = ~kept & (abs(along) > 8 * epsilon(along.dtype) * abs(curve.factor[:, 0, :, None]))
+    variance, null = (jnp.where(mask, along**2, 0).sum(1, keepdims=True) for mask in (kept, is_open))
     return variance, (null <= variance) | kept.all(1, keepdims=True)
 
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from manyfit.arithmetic.times import GREGORIAN, MICROSECOND
+from manyfit.batching.conversion import Values
 from manyfit.batching.floats import as_floats
-from manyfit.batching.inputs import Predictors
 from manyfit.plots.fits import Series, draw_series, draw_spread
 from manyfit.results import printing
 from manyfit.results.model import Model
@@ -38,8 +39,8 @@ def draw(fit: Any, model: Model, x: Any, y: Any, ax: Any, by: Any) -> Any:
         raise ValueError(f"plot needs one series for each fit of the shape {fit.shape}, but x gives {predicted.shape}")
     fitted, observed = by_fit(predicted, "x"), by_fit(y, "y")
     has_curve = not model.is_matrix and len(model.inputs) == 1 and model.inputs[0].levels is None
-    across = by_fit(model.read(Predictors(fit._predictors(x)))[0], "x") if has_curve else fitted
-    as_given: Any = _as_dates if has_curve and model.dated[0] else np.asarray
+    across = by_fit(model.read(model.reader(fit._predictors(x)))[0], "x") if has_curve else fitted
+    as_given: Any = _as_dates if has_curve and model.calendars[0] == GREGORIAN else np.asarray
 
     def series(index: tuple[int, ...]) -> Series:
         one, shown = fit._unlabelled()[index], np.isfinite(across[index]) & np.isfinite(observed[index])
@@ -48,7 +49,10 @@ def draw(fit: Any, model: Model, x: Any, y: Any, ax: Any, by: Any) -> Any:
         grid = as_given(np.linspace(points.min(), points.max(), CURVE_POINTS) if len(points) else points)
         outcome = f"R² = {float(one.r2):.3f}" if one.ok else Status(int(one.status)).name
         title = f"[{printing.label_of(fit, index)}]  {outcome}" if index else outcome
-        curve = (grid, *map(np.asarray, (one.predict(grid), *one.interval(grid)))) if has_curve else (grid, grid)
+        at = grid
+        if has_curve and model.calendars[0] not in (None, GREGORIAN):  # Matplotlib has no such dates: it gets days.
+            at = Values("x", _as_dates(grid).view(np.int64), MICROSECOND, model.calendars[0])
+        curve = (grid, *map(np.asarray, (one.predict(at), *one.interval(at)))) if has_curve else (grid, grid)
         return Series(
             title, fit._response_name(index), as_given(points), observed[index][shown], fitted[index][shown], curve
         )

@@ -11,10 +11,11 @@ import jax
 import numpy as np
 
 from manyfit.bases.design import Design
-from manyfit.batching import shapes
+from manyfit.batching import arguments
 from manyfit.batching.deferred import Deferred, finish_on_reading
 from manyfit.batching.floats import as_floats
 from manyfit.batching.groups import Keys
+from manyfit.batching.matching import Axis
 from manyfit.results import contrasts, curves, drawing, frames, prediction, printing, probability
 from manyfit.results.correlation import correlation
 from manyfit.results.guarded import log, over_root, product, ratio, root, where_it_holds
@@ -158,7 +159,13 @@ class Fit:
         A vector, a name or `{name: weight}` gives a t test; a matrix, or a list of those, gives an F test.
         """
         return contrasts.run(
-            self._design.layout, self.names, self._solution, self._inferred(self.sigma), contrast, value
+            self._design.layout,
+            self.names,
+            self._solution,
+            self._inferred(self.sigma),
+            contrast,
+            value,
+            self._for_each_fit,
         )
 
     @property
@@ -205,7 +212,7 @@ class Fit:
         """`y - predict(x)`, without the loss of digits."""
         if not self._model.response:
             return self._apply(curves.fitted, x, y, by=by)[0]
-        shapes.require_equal_indexes(x, y)
+        x, y, _, by = self._matched(x, y, None, by)
         # Rows with no y may hold levels that the fit has not seen, so y goes along as weights.
         has_levels = any(levels for _, levels in self._model.inputs)
         predicted = self._model.response.inverse(
@@ -249,6 +256,7 @@ class Fit:
 
         `ax` is Matplotlib's axes, or one for each panel; the same is returned.
         """
+        x, y, _, by = self._matched(x, y, None, by)
         return drawing.draw(self, self._model, x, y, ax, by)
 
     def __getitem__(self, index: Any) -> Fit:
@@ -315,9 +323,15 @@ class Fit:
     def _apply(
         self, kernel: curves.Kernel, x: Any, y: Any = None, weights: Any = None, reach: Any = None, by: Any = None
     ) -> list[Any]:
-        shapes.require_equal_indexes(x, y, weights, by)
+        x, y, weights, by = self._matched(x, y, weights, by)
         request = prediction.Request(kernel, self._predictors(x), y, weights, reach, self._fit_of_each_row(by, x))
         return prediction.apply(request, self._model, self._design, self._solution)
+
+    def _matched(self, x: Any, y: Any, weights: Any, by: Any) -> tuple[Any, Any, Any, Any]:
+        """New inputs, laid out as the fit's were. Results have no labels, so y itself must not have to move."""
+        matcher = self._model.matcher(self.shape, getattr(self, "_is_grouped", False))
+        y = matcher.match(y, "y", may_move=False)
+        return self._model.match(matcher, x), y, matcher.match(weights, "weights"), arguments.match_keys(matcher, by)
 
     # What a fit with labels does otherwise.
 
@@ -328,6 +342,10 @@ class Fit:
         """The labels along each axis of the batch."""
         names = ["fit"] if len(self.shape) == 1 else [f"fit_{k}" for k in range(len(self.shape))]
         return [Keys.plain(name, np.arange(size)) for name, size in zip(names, self.shape, strict=True)]
+
+    def _for_each_fit(self, given: Any, name: str, more: tuple[Axis, ...]) -> Any:
+        """Matched to the batch's axes, and to any `more` after them."""
+        return arguments.for_each_fit(given, name, self._model.axes + more)
 
     def _predictors(self, x: Any) -> Any:
         return x

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from manyfit.batching import columns
+from manyfit.batching import arguments
 from manyfit.batching.groups import Keys
+from manyfit.batching.matching import Axis
 from manyfit.labels import as_label, text_of
 from manyfit.results.fit import Fit
 
@@ -35,15 +36,6 @@ class LabelledFit(Fit):
             raise KeyError(f"there is no fit for the key {key!r}{near}")
         return self[place]
 
-    def residuals(self, x: Any, y: Any, *, by: Any = None) -> Any:
-        if (
-            not self._is_grouped
-            and columns.is_frame(y)
-            and list(map(as_label, columns.names_in(y))) != list(self._keys.places)
-        ):
-            raise ValueError(f"y has the columns {columns.names_in(y)}, but the fits are for {self.keys.tolist()}")
-        return super().residuals(x, y, by=by)
-
     def __getitem__(self, index: Any) -> Fit:
         """A selection along the first axis alone keeps its keys."""
         chosen = self._unlabelled()[index]
@@ -54,6 +46,13 @@ class LabelledFit(Fit):
 
     def _axes(self) -> list[Keys]:
         return [self._keys, *super()._axes()[1:]]
+
+    def _for_each_fit(self, given: Any, name: str, more: tuple[Axis, ...]) -> Any:
+        if not self._is_grouped:
+            return super()._for_each_fit(given, name, more)
+        return arguments.for_each_fit(
+            given, name, self._model.axes[1 - len(self.shape) :] * (len(self.shape) > 1) + more, self._keys
+        )
 
     def _fit_of_each_row(self, by: Any, x: Any) -> np.ndarray | None:
         if not self._is_grouped:

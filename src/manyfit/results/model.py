@@ -7,9 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from manyfit.arithmetic.times import GREGORIAN, count_alike
 from manyfit.bases.design import Input
 from manyfit.batching.conversion import Values, as_values
 from manyfit.batching.inputs import Predictors
+from manyfit.batching.matching import Axis, Matcher
 from manyfit.batching.response import Response
 
 
@@ -18,7 +20,8 @@ from manyfit.batching.response import Response
 class Model:
     names: tuple[str, ...]
     inputs: tuple[Input, ...]
-    dated: tuple[bool, ...]  # For each argument that held predictors.
+    unused: tuple[tuple[Input, frozenset[Any]], ...]  # Levels that stood only in rows which were left out.
+    calendars: tuple[str | None, ...]  # For each input: that of its dates, if it held any.
     is_matrix: bool
     after_rows: int  # How many axes of y followed that of its observations.
     minimum_norm: bool
@@ -27,6 +30,8 @@ class Model:
     is_weighted: bool
     is_decayed: bool = False  # Its weights fall with age, and so say nothing of variances.
     per_row: bool = False  # Each row has a fit, so the observations' axis is one of the batch's.
+    axes: tuple[Axis, ...] = ()  # The labels of the batch's last axes, if the inputs had any.
+    columns: Axis = Axis()  # Those of a design matrix.
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -40,6 +45,32 @@ class Model:
 
     def indexed(self, batch: tuple[int, ...], index: tuple[Any, ...], result: tuple[int, ...]) -> "Model":
         """The model of the fits that `index` selects. The observations keep their place among the axes."""
+        return replace(self._with_rows_in_place(batch, index, result), axes=_indexed(self.axes, batch, index, result))
+
+    def matcher(self, batch: tuple[int, ...], is_grouped: bool = False) -> Matcher:
+        """For new inputs, which are laid out as the fitted y was."""
+        axes = list(self.axes)
+        rows = (
+            -len(batch)
+            if is_grouped
+            else -1
+            if (axis := self.axis(batch)) is None
+            else axis - len(batch) - (not self.per_row)
+        )
+        if not (self.per_row or is_grouped):
+            axes = [Axis()] * (len(batch) - len(axes)) + axes
+            axes.insert(len(axes) + 1 + rows, Axis())
+        return Matcher(axes, rows)
+
+    def match(self, matcher: Matcher, x: Any) -> Any:
+        return (
+            matcher.match_matrix(x, self.columns)[0] if self.is_matrix else matcher.match_predictors(x, self.predictors)
+        )
+
+    def reader(self, x: Any) -> Predictors:
+        return Predictors(x, self.unused)
+
+    def _with_rows_in_place(self, batch: tuple[int, ...], index: tuple[Any, ...], result: tuple[int, ...]) -> "Model":
         if self.per_row:  # Windows that were picked from one row are ordinary fits.
             rows = np.arange(batch[-1 - self.after_rows]).reshape(-1, *[1] * self.after_rows)
             rows = np.asarray(np.broadcast_to(rows, batch)[index])
@@ -70,10 +101,32 @@ class Model:
     def read(self, x: Predictors) -> list[Values]:
         """New predictors, checked against those that were fitted."""
         given = [as_values(x.given, "X")] if self.is_matrix else x.read(self.inputs)
-        for values, dated in zip(given, self.dated, strict=True):
-            if values.dated != dated:
-                fitted, got = ("dates", "numbers") if dated else ("numbers", "dates")
-                raise TypeError(f"{values.name} was fitted as {fitted}, but holds {got} here")
-        if self.is_matrix and given[0].array.shape[-1:] != (len(self.predictors),):
-            raise ValueError(f"X has shape {given[0].array.shape}, but was fitted with {len(self.predictors)} columns")
+        for values, calendar in zip(given, self.calendars, strict=False):
+            require_calendar(values, calendar)
+        if self.is_matrix and given[0].array.shape[-1:] != (len(self.inputs),):
+            raise ValueError(f"X has shape {given[0].array.shape}, but was fitted with {len(self.inputs)} columns")
         return given
+
+
+def require_calendar(values: Values, fitted: str | None) -> None:
+    def described(calendar: str | None) -> str:
+        return "numbers" if calendar is None else "dates" if calendar == GREGORIAN else f"{calendar} dates"
+
+    if not count_alike(values.calendar, fitted):
+        raise TypeError(f"{values.name} was fitted as {described(fitted)}, but holds {described(values.calendar)} here")
+
+
+def _indexed(
+    axes: tuple[Axis, ...], batch: tuple[int, ...], index: tuple[Any, ...], result: tuple[int, ...]
+) -> tuple[Axis, ...]:
+    """An axis of the result keeps the labels of the one axis of the batch that it runs along, if there is one."""
+    if not axes or 0 in result or any(isinstance(key, jax.core.Tracer) for key in index):
+        return ()
+    found: list[list[Axis]] = [[] for _ in result]
+    for k, axis in enumerate([Axis()] * (len(batch) - len(axes)) + list(axes)):
+        places = np.asarray(np.broadcast_to(np.arange(batch[k]).reshape(-1, *[1] * (len(batch) - k - 1)), batch)[index])
+        lines = [places[(0,) * j + (slice(None),) + (0,) * (places.ndim - j - 1)] for j in range(places.ndim)]
+        along = [j for j in range(places.ndim) if places.strides[j] and np.diff(places, axis=j).any()]
+        for j in along:
+            found[j].append(axis.taken(lines[j]) if len(along) == 1 else Axis())
+    return tuple(sources[0] if len(sources) == 1 else Axis() for sources in found)

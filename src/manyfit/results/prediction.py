@@ -14,7 +14,6 @@ from manyfit.bases.design import Design
 from manyfit.batching import shapes
 from manyfit.batching.backend import Backend, choose_for
 from manyfit.batching.conversion import Values, as_values
-from manyfit.batching.inputs import Predictors
 from manyfit.batching.learning import require_seen
 from manyfit.batching.operands import Operand
 from manyfit.batching.shapes import Aligned
@@ -22,7 +21,7 @@ from manyfit.batching.task import Task
 from manyfit.batching.traced import Traced
 from manyfit.results import curves
 from manyfit.results.curves import Curve, Inputs, Kernel
-from manyfit.results.model import Model
+from manyfit.results.model import Model, require_calendar
 from manyfit.solvers.solution import Solution
 from manyfit.status import Status
 
@@ -38,10 +37,10 @@ class Request(NamedTuple):
 
 def apply(request: Request, model: Model, design: Design, solution: Solution) -> list[Any]:
     """Each of the kernel's results, laid out as the fitted y was. They and `y` are on the scale that was fitted."""
-    x, owners, batch = Predictors(request.x), request.owners, solution.estimate.status.shape
+    x, owners, batch = model.reader(request.x), request.owners, solution.estimate.status.shape
     y = None if request.y is None else replace(as_values(request.y, "y"), response=model.response)
-    if y and y.dated != design.layout.response.dated:
-        raise TypeError("y must hold dates if it was fitted as dates, and not otherwise")
+    if y:
+        require_calendar(y, design.layout.response.calendar)
     predictors, weights = model.read(x), None if request.weights is None else as_values(request.weights, "weights")
     # A number stands for a predictor that is held fixed.
     varying = [

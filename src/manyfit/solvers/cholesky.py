@@ -103,7 +103,7 @@ def factorise(layout: Layout, summary: Summary, ridge: Array | None = None) -> F
 
     in_range = (strays == 0) & (weight > least) & (weight < 1 / least)
     # Whatever the careful solver might call dependent is left to it, with a wide margin.
-    clear_of_noise = noise < roundoff ** (1 / 3)
+    clear_of_noise = noise < (roundoff * layout.coarseness) ** (1 / 3)
     enough_rows = (summary.nobs >= layout.reported) | ~is_unpenalised(ridge)
     full_rank = in_range & clear_of_noise & (roundoff * trace < 1e-3) & enough_rows
     trusted = SUM_ERROR * roundoff * trace < promise_for(layout.dtype).statistics

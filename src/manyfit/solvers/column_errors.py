@@ -27,7 +27,7 @@ def column_errors(layout: Layout, summary: Summary, lengths: Array) -> ColumnErr
     own_column = np.array([1 + layout.summed.index((a,)) for a in range(len(atoms))], np.int32)
     spread = lengths[1:] if layout.is_plain else lengths[own_column]
 
-    sizes = per_row([atom.unit.grain for atom in atoms], offset) * (offset + spread)
+    sizes = per_row([atom.unit.noise for atom in atoms], offset) * (offset + spread)
     blur = per_row(layout.rounded, offset) * offset
     if len(summary.sizes):
         made = summary.sizes[np.maximum([atom.source - layout.predictors for atom in atoms], 0)] * root

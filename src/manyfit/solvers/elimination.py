@@ -38,7 +38,7 @@ def solve(layout: Layout, summary: ExactSummary, ridge: Array | None) -> Solutio
     squares, totals = gram.map(stacked.diagonal), gram[0]
     centred = stored(jnp.sqrt(jnp.maximum((squares - totals * (totals / totals[0])).high, 0)))
 
-    start = stored(_table(layout, gram, expansion, level, ridge))
+    start = stored(_table(layout, gram, expansion, level, ridge, is_absent=sizes == 0))
     lengths = stored(jnp.sqrt(abs(stacked.diagonal(start.high[:, : size + 1]))))
     noise = eps * (RANK_RAW * sizes + RANK_CENTRED * centred)[:size]
     is_constant = stacked.index_of(noise) == 0
@@ -46,7 +46,9 @@ def solve(layout: Layout, summary: ExactSummary, ridge: Array | None) -> Solutio
         is_constant, eps * lengths[0] * layout.intercept, jnp.where(noise > 0, noise, eps**2 * lengths[0])
     )
     noise = stored(jnp.where(is_unpenalised(ridge), noise, eps**2 * lengths[:size]))
-    reach = jnp.where(is_constant & (not layout.intercept), 0, lengths[:size])
+    reach = lengths[:size]
+    if not layout.intercept:  # A raw column is made from the working one, whose rounding it keeps however short it is.
+        reach = jnp.where(is_constant | (reach == 0), 0, jnp.maximum(reach, jnp.sqrt(squares.high[:size])))
     table, kept = _eliminate(start, noise**2 + (RESOLUTION * eps * reach) ** 2, first=size - count)
 
     left = stored(jnp.sqrt(jnp.maximum(stacked.diagonal(table.high[:, : size + 1]), 0)))
@@ -132,8 +134,13 @@ def solve(layout: Layout, summary: ExactSummary, ridge: Array | None) -> Solutio
     )
 
 
-def _table(layout: Layout, gram: Twofold, expansion: Twofold, level: Twofold, ridge: Array | None) -> Twofold:
-    """With no intercept the first row is the constant's still, to tell whether the columns span it."""
+def _table(
+    layout: Layout, gram: Twofold, expansion: Twofold, level: Twofold, ridge: Array | None, is_absent: Array
+) -> Twofold:
+    """With no intercept the first row is the constant's still, to tell whether the columns span it.
+
+    `is_absent` marks the raw columns that are zero in every row, as that of an empty cell is.
+    """
     size = layout.size
     identity = Twofold.of(jnp.broadcast_to(jnp.eye(size + 1, dtype=layout.dtype)[..., None], gram.high.shape))
     of_level = level[None, None].map(lambda part: jnp.where(identity.high[:1, :size] > 0, -part, 0))
@@ -146,6 +153,10 @@ def _table(layout: Layout, gram: Twofold, expansion: Twofold, level: Twofold, ri
     offsets = join([identity[:1, :1], -mapped[1:, :1]], 0)
     for _ in range(2):
         gram = join([gram[:1], gram[1:] + offsets[1:] * gram[:1]], 0).map(lambda part: part.swapaxes(0, 1))
+    # Lowering an absent column and raising it again leaves rounding, which must not pass for data.
+    index = stacked.index_of(is_absent)
+    is_absent &= (index > 0) & (index < size) & is_unpenalised(ridge)
+    gram = gram.map(lambda part: jnp.where(is_absent[:, None] | is_absent, 0, part))
     return join([gram, offsets, identity[:, 1:size], identity[:, 1:size]], 1)
 
 

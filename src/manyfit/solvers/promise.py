@@ -40,6 +40,11 @@ def least_square(dtype: Any) -> float:
     return float(np.finfo(dtype).tiny) / epsilon(dtype) ** 2
 
 
+def smallest_weight(dtype: Any) -> float:
+    """Decayed weights stop here, far enough above underflow to be scaled. So this stands for any smaller one."""
+    return float(np.finfo(dtype).tiny) * 2**24
+
+
 def rounding_in_y(y: Array, grain: float, terms: Array, spread: Array) -> Array:
     """The norm of the residuals that rounding alone leaves when y is computed from the model.
 

@@ -21,7 +21,7 @@ from manyfit.moments.exact import scaled
 from manyfit.moments.rows import Rows
 from manyfit.solvers import gram_schmidt
 from manyfit.solvers.cholesky import Factored
-from manyfit.solvers.promise import SUM_ERROR, epsilon, promise_for, rounding_in_y
+from manyfit.solvers.promise import SUM_ERROR, epsilon, promise_for, rounding_in_y, smallest_weight
 from manyfit.solvers.qr_factors import (
     Factors,
     blur_of,
@@ -137,6 +137,10 @@ def _refine_one(design: Design, minimum_norm: bool, rows: Rows, before: Solution
     in_range = jnp.isfinite(reported) & ((reported != 0) | (coef == 0)) | ~factors.determined
     holds = (digits_hold & in_range).all() & jnp.isfinite(norms).all() & jnp.isfinite(working).all()
     holds &= statistics_hold(layout, factors, geometry) & (is_perfect | (moved < promise.statistics * residual_norm))
+    if rows.weights is not None:  # Rows of the smallest weight may be far lighter in truth, so they must not matter.
+        is_faint = padded(rows.weights.rounded()[0] <= smallest_weight(layout.dtype), 0, len(weights))
+        leverage = row_sum(factors.split(factors.orthonormal)[0] ** 2 * jnp.where(is_faint, weights, 0)).sum()
+        holds &= leverage < promise.digits * promise.floor
 
     status = jnp.where(factors.kept.all(), jnp.where(holds, Status.OK, Status.INACCURATE), Status.RANK_DEFICIENT)
     estimate = before.estimate._replace(

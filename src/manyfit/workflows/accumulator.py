@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import replace
 from fractions import Fraction
 from math import prod
 from typing import Any
@@ -11,21 +13,27 @@ import jax
 import numpy as np
 
 from manyfit.arithmetic.readings import Unit
+from manyfit.arithmetic.times import GREGORIAN
 from manyfit.arithmetic.twofold import Twofold
 from manyfit.bases.basis import Basis
 from manyfit.bases.design import Design, Plan, names_in
-from manyfit.batching import columns, exact_sums, shapes
+from manyfit.bases.term import Term
+from manyfit.batching import arguments, columns, exact_sums, shapes
+from manyfit.batching.conversion import Values
 from manyfit.batching.floats import as_floats
 from manyfit.batching.host import Host
 from manyfit.batching.inputs import Predictors
 from manyfit.batching.learning import fixed_plan
+from manyfit.batching.matching import Axis, axes_of
 from manyfit.batching.members import Members
+from manyfit.batching.response import Response
 from manyfit.calls import Call, with_defaults
-from manyfit.fitting import one_series_per_column, warned
+from manyfit.fitting import warned
 from manyfit.moments.exact_summary import ExactSummary, Sums
 from manyfit.results.fit import Fit
 
-FORMAT = 1  # Of a pickle.
+FORMAT = 2  # Of a pickle. The first had no labels, and no calendars but NumPy's.
+PROBE = np.r_[-np.geomspace(1e-30, 1e30, 601), np.linspace(-1, 1, 201), np.geomspace(1e-30, 1e30, 601)]
 OPTIONS = ("axis", "intercept", "response", "ridge", "dtype", "device")
 
 
@@ -45,9 +53,12 @@ class Accumulator:
             raise TypeError(f"an Accumulator has no option {refused[0]}=; {cure}")
         fixed_plan(basis, None, "an Accumulator")
         self._basis, self._options = basis, {name: given[name] for name in OPTIONS}
-        if given["ridge"] is not None:
+        if axes_of(given["ridge"]):  # It is matched to the series when the first rows come.
+            self._options["ridge"] = deepcopy(given["ridge"])
+        elif given["ridge"] is not None:
             self._options["ridge"] = np.array(as_floats(given["ridge"], "ridge"))
-        self._kinds: dict[str, str] = {}  # "number", "date", "duration" or "level", for each predictor and then for y.
+        self._kinds: dict[str, str] = {}  # See `_kind_of`; for each predictor and then for y.
+        self._axes: tuple[Axis, ...] = ()  # The labels of y. Those of its rows are not kept.
         self._shape: tuple[int, ...] = ()
         self._summary: ExactSummary | None = None
 
@@ -56,11 +67,18 @@ class Accumulator:
         names, options = Predictors(x).names, self._options | {"weights": weights}
         if self._basis is None and self._kinds and set(names) != set(self._names):
             raise ValueError(f"the rows so far had the predictors {self._names}, but these have {list(names)}")
-        if columns.is_frame(y):
-            if options["axis"] != 0:
-                raise ValueError("a dataframe y has its rows along the first axis, so make the Accumulator with axis=0")
-            _, options = one_series_per_column(x, y, options)
-        call = Call.of(x, y, self._plan(self._names or names), options, on_host=True)
+        if columns.is_frame(y) and options["axis"] != 0:
+            raise ValueError("a dataframe y has its rows along the first axis, so make the Accumulator with axis=0")
+        plan = self._plan(self._names or names)
+        x, y, options, axes, rows_axis, _ = arguments.matched(x, y, options, plan, known=self._axes)
+        if options["axis"] != self._options["axis"]:
+            raise ValueError("with this axis=, y must have all the dimensions that x and weights have")
+        if axes_of(ridge := options["ridge"]):
+            ridge = arguments.for_each_fit(ridge, "ridge", arguments.of_batch(axes, rows_axis))
+            options["ridge"] = np.array(as_floats(ridge, "ridge"))
+        if axes is not self._axes:
+            axes = tuple(Axis(axis.name) if k == rows_axis else axis.plain() for k, axis in enumerate(axes, -len(axes)))
+        call = Call.of(x, y, plan, options, on_host=True)
         if not isinstance(host := call.backend, Host):
             raise TypeError("an Accumulator needs concrete arrays, so it cannot run under jit, vmap or grad")
         rows, members = call.rows_as_fits(), Members.in_turn(prod(call.batch), call.aligned.rows)
@@ -74,7 +92,7 @@ class Accumulator:
         kinds = {f"x.{name}": kinds.get(f"x.{name}", "level") for name in call.plan.predictors} | {
             "y": _kind_of(rows.y.unit)
         }
-        return self._with(kinds, call.batch, design, summary)
+        return self._with(kinds, call.batch, axes, options["ridge"], design, summary)
 
     def merge(self, other: Accumulator) -> Accumulator:
         """A new accumulator, with the rows of both."""
@@ -82,11 +100,19 @@ class Accumulator:
             raise TypeError(f"merge takes another Accumulator, got a {type(other).__name__}")
         if other._summary is None:
             return self
+        if self._summary is None and axes_of(ridge := self._options["ridge"]):
+            ridge = as_floats(arguments.for_each_fit(ridge, "ridge", other._model()[0].model.axes), "ridge")
+            return Accumulator(self._basis, **self._options | {"ridge": ridge}).merge(other)
+        for own, theirs in zip(self._axes[::-1], other._axes[::-1], strict=False):
+            names, labels = ({own.name, theirs.name} - {None}, {own.labels, theirs.labels} - {None})
+            if len(names) > 1 or len(labels) > 1:
+                raise ValueError("the accumulators have different columns, dimensions or coordinates; order counts")
         if self._meaning(other._names) != other._meaning(other._names):
             raise ValueError("the accumulators have different bases or options, so their sums cannot be added")
         if self._kinds and list(self._kinds) != list(other._kinds):
             raise ValueError(f"the accumulators have the predictors {self._names} and {other._names}; order counts")
-        return self._with(other._kinds, other._shape, other._model()[1], other._summary)
+        axes = max(self._axes, other._axes, key=lambda axes: sum(axis.labels is not None for axis in axes) + len(axes))
+        return self._with(other._kinds, other._shape, axes, self._options["ridge"], other._model()[1], other._summary)
 
     def fit(self) -> Fit:
         """That of all the rows seen."""
@@ -115,24 +141,31 @@ class Accumulator:
             "options": self._options,
             "kinds": self._kinds,
             "shape": self._shape,
+            "axes": [(axis.name, axis.labels) for axis in self._axes],
             "arrays": arrays,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] != FORMAT:
+        if state["format"] > FORMAT:
             raise ValueError(
                 f"this accumulator was saved in format {state['format']}, by a later manyfit; upgrade to open it"
             )
         self._basis, self._options, self._kinds, self._shape = (
             state[key] for key in ("basis", "options", "kinds", "shape")
         )
-        self._summary = None
+        self._axes, self._summary = tuple(Axis(*axis) for axis in state.get("axes", ())), None
         if arrays := state["arrays"]:
             sums = Sums(Twofold(*arrays["products"]), *(arrays[name] for name in Sums._fields[1:]))
             self._summary = ExactSummary(sums, arrays["origin"], arrays["level"])
 
     def _with(
-        self, kinds: dict[str, str], shape: tuple[int, ...], design: Design, summary: ExactSummary
+        self,
+        kinds: dict[str, str],
+        shape: tuple[int, ...],
+        axes: tuple[Axis, ...],
+        ridge: Any,
+        design: Design,
+        summary: ExactSummary,
     ) -> Accumulator:
         if self._summary and (kinds, shape) != (self._kinds, self._shape):
             what, was, now = (
@@ -143,8 +176,8 @@ class Accumulator:
             raise TypeError(f"the rows so far were summed in {dtype}, but not these; pass dtype= to the Accumulator")
         before = self._summary or jax.tree.map(np.zeros_like, summary)
         shapes.require_countable(int((before.sums.nobs.astype(np.int64) + summary.sums.nobs).max(initial=0)))
-        result = Accumulator(self._basis, **self._options)
-        result._kinds, result._shape, result._summary = kinds, shape, before
+        result = Accumulator(self._basis, **self._options | {"ridge": ridge})
+        result._kinds, result._shape, result._axes, result._summary = kinds, shape, axes, before
         call, own = result._model()
         assert isinstance(call.backend, Host)
         result._summary = exact_sums.merge(call.backend, own.layout, before, design.layout, summary)
@@ -153,19 +186,18 @@ class Accumulator:
     def _model(self) -> tuple[Call, Design]:
         """A call with no rows, and its design. Origins are kept in days, whatever units the chunks come in."""
         assert self._summary
-        types = {"date": "datetime64[D]", "duration": "timedelta64[D]"}
         x = {
-            name.removeprefix("x."): np.empty(0, types.get(kind, float))
-            for name, kind in self._kinds.items()
-            if name != "y"
+            name: np.empty(0) if (kind := self._kinds[f"x.{name}"]) in ("number", "level") else _no_rows(kind, (0,))
+            for name in self._names
         }
-        y = np.empty((*self._shape, 0), types.get(self._kinds["y"], float))
-        options = self._options | {"dtype": self._summary.level.dtype, "axis": -1}
-        if (axis := self._options["axis"]) != -1:
-            y, options = np.moveaxis(y, -1, axis), options | {"axis": axis}
+        y = _no_rows(self._kinds["y"], (*self._shape, 0))
+        options = self._options | {"dtype": self._summary.level.dtype}
+        y = y.holding(np.moveaxis(y.array, -1, options["axis"]))
         weights = None if self._summary.sums.log_weight is None else np.empty(0)
         call = Call.of(x, y, self._plan(self._names), options | {"weights": weights})
-        units = [Unit(call.backend.dtype, True, Fraction(1) if v.tick else None, v.dated) for v in call.aligned.all]
+        rows_axis = options["axis"] % y.array.ndim - y.array.ndim
+        call = replace(call, model=replace(call.model, axes=arguments.of_batch(self._axes, rows_axis)))
+        units = [Unit(call.backend.dtype, True, Fraction(1) if v.tick else None, v.calendar) for v in call.aligned.all]
         return call, call.prepared.bind(units[: len(call.plan.inputs)], units[len(call.plan.inputs)], call.intercept)
 
     @property
@@ -178,14 +210,33 @@ class Accumulator:
         return fixed_plan(self._basis, sorted(names, key=lambda name: [*named, name].index(name)), "an Accumulator")
 
     def _meaning(self, names: Sequence[str]) -> Any:
-        plan, response = self._plan(names), self._options["response"]
-        if not isinstance(response, str | None):  # After a pickle, equal functions are not the same object.
-            response = [getattr(function, "__qualname__", type(function)) for function in response]
-        settings = [self._options["intercept"], self._options["axis"], response]
+        """All that must agree for sums to be added. After a pickle, equal functions are not the same object."""
+        plan, response = self._plan(names), Response.of(self._options["response"])
+        with jax.enable_x64(True):  # Terms are told apart by what they compute, ...
+            plan = plan.prepared(np.dtype(np.float64))
+        terms = [
+            transform.traced and transform.traced.text for transform in plan.transforms if isinstance(transform, Term)
+        ]
+        probed = (
+            response and response.forward(PROBE).tobytes()
+        )  # ... and a response, which may be in NumPy, by its values.
+        settings = [self._options["intercept"], self._options["axis"], terms, probed]
         numbers = [np.asarray(leaf).tolist() for leaf in jax.tree.leaves((plan.transforms, self._options["ridge"]))]
-        sizes = [(type(t), getattr(t, "degree", None), getattr(t, "natural", None)) for t in plan.transforms]
+        sizes = [
+            (type(t), t.calendar, getattr(t, "degree", None), getattr(t, "natural", None)) for t in plan.transforms
+        ]
         return plan.inputs, plan.columns, plan.steps, numbers, sizes, settings
 
 
 def _kind_of(unit: Unit) -> str:
-    return "date" if unit.dated else "duration" if unit.tick else "number"
+    """ "number", "duration", "date", or for other calendars than NumPy's such as "noleap date"."""
+    if unit.calendar is None:
+        return "duration" if unit.tick else "number"
+    return "date" if unit.calendar == GREGORIAN else f"{unit.calendar} date"
+
+
+def _no_rows(kind: str, shape: tuple[int, ...]) -> Values:
+    if kind == "number":
+        return Values(kind, np.empty(shape))
+    calendar = None if kind == "duration" else GREGORIAN if kind == "date" else kind.removesuffix(" date")
+    return Values(kind, np.empty(shape, np.int64), Fraction(1), calendar)

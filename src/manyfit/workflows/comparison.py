@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from manyfit.bases.basis import Basis
-from manyfit.batching import columns
+from manyfit.batching import arguments, columns
 from manyfit.batching.conversion import as_values
 from manyfit.batching.groups import Groups
 from manyfit.fitting import fit_quietly
@@ -79,12 +79,13 @@ def compare(
     """
     if refused := set(options) - {"by", "axis", "weights", "response", "dtype", "device"}:
         raise TypeError(f"compare has no option {refused.pop()!r}")
+    x, y, options, *_ = arguments.matched(x, y, options, basis)
     x, options = (
         columns.as_mapping(x),
         options | ({} if options.get("by") is None else {"by": Groups.of(options["by"])}),
     )
     if columns.is_frame(y):
-        y, options = as_values(y, "y").array, options | {"axis": 0}
+        y = as_values(y, "y").array
     solvers = [solvers] if isinstance(solvers, Solver) else solvers
     if not isinstance(solvers, Mapping):
         solvers = {s if isinstance(s, str) else f"gd {k}": s for k, s in enumerate(solvers)}

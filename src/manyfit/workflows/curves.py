@@ -47,12 +47,18 @@ class TransformedFit:
 
 
 def power_law(x: Any, y: Any, **options: Any) -> TransformedFit:
-    """y = c0·x^c1 for each series. A row in use with x or y at or below zero makes its fit `INVALID`."""
+    """y = c0·x^c1 for each series. A row in use with x or y at or below zero makes its fit `INVALID`.
+
+    It is a line through log y, so any `weights` are those of log y.
+    """
     return TransformedFit(_on_logarithms(x, y, log(), options), is_exponential=False)
 
 
 def exponential(x: Any, y: Any, **options: Any) -> TransformedFit:
-    """y = c0·c1^x for each series. A row in use with y at or below zero makes its fit `INVALID`."""
+    """y = c0·c1^x for each series. A row in use with y at or below zero makes its fit `INVALID`.
+
+    It is a line through log y, so any `weights` are those of log y.
+    """
     return TransformedFit(_on_logarithms(x, y, None, options), is_exponential=True)
 
 

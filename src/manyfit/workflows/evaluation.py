@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from manyfit.batching import columns, shapes
+from manyfit.batching import arguments, columns, shapes
 from manyfit.batching.conversion import as_values
 from manyfit.batching.floats import as_floats, present
 from manyfit.batching.groups import Groups
@@ -37,10 +37,11 @@ def evaluate(rule: Any, x: Any, y: Any, *, axis: int | None = None, by: Any = No
     `by` has each row's key. The scores are then for the keys of a rule that was fitted to groups, or else for these.
     """
     rule = rule.fit if isinstance(rule, TransformedFit) else rule
-    shapes.require_equal_indexes(x, y, by)
     series: Series | None = None
     if isinstance(rule, Fit | Selection):
         fits = (rule,) if isinstance(rule, Fit) else rule.fits
+        for fit in fits:
+            x, y, _, by = fit._matched(x, y, None, by)
         is_grouped = getattr(fits[0], "_is_grouped", False)
         front, residuals = 0 if is_grouped else fits[0]._axis, rule.residuals(x, y, by=by if is_grouped else None)
         if is_grouped:
@@ -51,9 +52,10 @@ def evaluate(rule: Any, x: Any, y: Any, *, axis: int | None = None, by: Any = No
         if fits[0]._model.is_matrix:
             predictors = [as_values(abs(as_floats(x, "X")).sum(-1), "X")]
         else:
-            predictors = Predictors(x).read(list(dict.fromkeys(given for fit in fits for given in fit._model.inputs)))
+            predictors = [values for fit in fits for values in fit._model.read(fit._model.reader(x))]
     else:
-        front = shapes.front_axis(axis if axis is not None else 0 if columns.is_frame(y) else -1, as_values(y, "y"))
+        x, y, options, *_ = arguments.matched(x, y, {"by": by} | ({} if axis is None else {"axis": axis}))
+        front = shapes.front_axis(options.get("axis", -1), as_values(y, "y"))
         residuals = _residuals_of_function(getattr(rule, "predict", rule), x, y, front)
         y, predictors = as_floats(y, "y"), Predictors(x).read_all()
     xp = jnp if isinstance(residuals, jax.Array) else np

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 
 from manyfit.bases.basis import Basis, whole_number
-from manyfit.batching import columns, moving, progress, shapes
+from manyfit.batching import arguments, moving, progress
+from manyfit.batching.floats import floats_of
 from manyfit.batching.host import Host
 from manyfit.batching.inputs import Predictors
 from manyfit.batching.learning import fixed_plan
 from manyfit.batching.windows import Windows
 from manyfit.calls import Call
-from manyfit.fitting import one_series_per_column
 from manyfit.results.fit import Fit
 from manyfit.solvers.solution import Solution
 from manyfit.status import Status, warn_of_failures
@@ -29,25 +29,33 @@ def rolling(
     halflife: Any = None,
     min_rows: int | None = None,
     times: Any = None,
+    order: Any = None,
     **options: Any,
 ) -> Fit:
     """For each row, the fit of the window that ends with it. The batch is laid out as the rows of `y` are.
 
-    window: a count of rows; or with `times` a duration, covering (t - window, t]; or None for all rows so far.
+    window: a count of rows; or with `times` a duration such as "90D", covering (t - window, t].
+        None takes all rows so far.
     halflife: the rows, or with `times` the duration, in which a row's weight halves.
     min_rows: a window with fewer usable rows is EMPTY. By default a count `window`, or else the number of columns.
     times: one for each row, in any order.
+    order: instead of `times`, what to sort the rows by. `window` and `halflife` then count rows.
     The options are those of `fit`. With `by`, each group has its own windows.
     """
-    shapes.require_equal_indexes(x, y, times)
-    if columns.is_frame(y):
-        _, options = one_series_per_column(x, y, options)
+    if times is not None and order is not None:
+        raise ValueError("give times= for windows of a duration, or order= for windows of a count of rows; not both")
+    x, y, options, axes, *_ = arguments.matched(x, y, options | {"times": times, "order": order}, basis)
+    times, order = options.pop("times"), options.pop("order")
     call = Call.of(x, y, fixed_plan(basis, Predictors(x).names, "rolling"), options, per_row=True)
     if not isinstance(call.backend, Host):
         raise TypeError("rolling needs concrete arrays, so it cannot run under jit, vmap or grad")
     if halflife is not None and call.method.cov:
         raise ValueError("cov= cannot be combined with halflife=: such a fit has no standard errors")
-    windows = Windows.of(call.aligned.batch, call.aligned.rows, call.groups, window, halflife, times)
+    windows = Windows.of(call.aligned.batch, call.aligned.rows, call.groups, window, halflife, times, order)
+    if windows.decay and call.aligned.weights:
+        weights = np.asarray(floats_of(call.aligned.weights))
+        heaviest = float(weights.max(initial=0, where=weights < np.inf))
+        windows = replace(windows, decay=windows.decay._replace(heaviest=heaviest))
     count = window if times is None else None
     least = (count or len(call.model.names)) if min_rows is None else min_rows
     least = whole_number(least, "min_rows", 0, count or 2**31 - 1)
@@ -57,7 +65,7 @@ def rolling(
     with progress.shown(options.get("progress", False)):
         solution = moving.solve(call.backend, design, rows, windows, call.method, min(least, 2**31 - 1), call.batch)
     _warn_but_for_the_start(solution.status, windows, least)
-    result = replace(call, model=replace(call.model, is_decayed=halflife is not None)).result(
+    result = replace(call, model=replace(call.model, is_decayed=halflife is not None, axes=axes)).result(
         design, solution, shaped=True
     )
     if (axis := call.aligned.axis) is None:

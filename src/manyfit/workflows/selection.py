@@ -10,7 +10,7 @@ import numpy as np
 from manyfit.bases.basis import Basis
 from manyfit.bases.design import Plan
 from manyfit.bases.powers import Powers
-from manyfit.batching import columns, shapes
+from manyfit.batching import arguments, shapes
 from manyfit.batching.conversion import Values, as_values
 from manyfit.batching.floats import as_floats, present
 from manyfit.batching.groups import Groups
@@ -48,11 +48,11 @@ class Selection:
 
     def predict(self, x: Any, *, by: Any = None) -> np.ndarray:
         """Each series by its best candidate."""
-        shapes.require_equal_indexes(x, by)
+        x, _, _, by = self._matched(x, None, by)
         return self._by_best(lambda fit, groups: fit.predict(x, by=groups), by)
 
     def residuals(self, x: Any, y: Any, *, by: Any = None) -> np.ndarray:
-        shapes.require_equal_indexes(x, y, by)
+        x, y, _, by = self._matched(x, y, by)
         return self._by_best(lambda fit, groups: fit.residuals(x, y, by=groups), by)
 
     def plot(self, ax: Any = None) -> Any:
@@ -72,6 +72,12 @@ class Selection:
             + f", {unscored:,} with no score" * bool(unscored)
         )
         return "\n".join([title, *lines_of(cells)])
+
+    def _matched(self, x: Any, y: Any, by: Any) -> tuple[Any, Any, Any, Any]:
+        weights = None
+        for fit in self.fits:  # Each may read other predictors.
+            x, y, weights, by = fit._matched(x, y, weights, by)
+        return x, y, weights, by
 
     def _by_best(self, apply: Callable[[Fit, Any], Any], by: Any) -> np.ndarray:
         groups = None if by is None else Groups.of(by)
@@ -102,9 +108,11 @@ def select(
     bases = [candidates] if candidates is None or isinstance(candidates, Basis) else list(candidates)
     penalties = [options.pop("ridge", None)] if ridges is None else list(ridges)
     _check(bases, penalties, criterion, options)
-    shapes.require_equal_indexes(x, y, weights := options.get("weights"), options.get("by"))
+    for basis in bases:
+        x, y, options, *_ = arguments.matched(x, y, options, basis)
+    weights = options.get("weights")
     given, observed = Predictors(x), as_values(y, "y")
-    axis = shapes.front_axis(options.get("axis", 0 if columns.is_frame(y) else -1), observed)
+    axis = shapes.front_axis(options.get("axis", -1), observed)
     groups = options["by"] = None if options.get("by") is None else Groups.of(options["by"])
     series = Along(-1 if axis is None else axis) if groups is None else Within(groups.codes, len(groups))
 
