@@ -199,9 +199,12 @@ def test_a_group_is_fitted_as_its_rows_are_alone(rng, basis, intercept):
         alone = mf.fit(columns, y, basis, intercept=intercept)
         groups = mf.fit(table, y.ravel()[order], basis, intercept=intercept, by=order // 20)
         chunks = mf.Accumulator(basis, intercept=intercept).update(columns, y).fit()
-    design = np.where(np.isnan(y)[..., None], 0, mf.design_matrix(columns, basis, intercept=intercept))
+    whole = mf.design_matrix(columns, basis, intercept=intercept)
+    design = np.where(np.isnan(y)[..., None], 0, whole)
     assert (alone.rank == np.linalg.matrix_rank(design)).all() and not alone.ok[::2].any() and alone.ok.any()
     for fit in (groups, chunks):
         assert (fit.status == alone.status).all() and (fit.rank == alone.rank).all()
         assert_close(fit.coef, alone.coef, 1e-9, 1e-12)
+    is_known = abs(whole @ np.linalg.pinv(design) @ design - whole).max(-1) < 1e-9
+    assert (np.isfinite(alone.predict(columns)) == is_known)[alone.nobs > 0].all()
     assert_close(groups.predict(table, by=order // 20), alone.predict(columns).ravel()[order], 1e-9, 1e-12)

@@ -121,3 +121,13 @@ def test_noise_follows_the_precision_that_a_column_came_in(fit):
 
 def test_the_same_numbers_in_float64_are_data():
     assert mf.fit(PRICE.astype(float), UNITS).ok and mf.fit(UNITS + 1950, PRICE, mf.poly(4)).ok
+
+
+@pytest.mark.parametrize("offset", [0, 1e6, 1e9])
+@pytest.mark.parametrize("shift", [0, 3])
+def test_a_column_of_ones_is_as_open_as_an_intercept(rng, offset, shift):
+    a, (c, y) = offset + rng.integers(0, 9, 30) / 4, rng.normal(size=(2, 30))
+    X = np.c_[np.ones(30), a, a / 8 + shift, c]
+    with flagged():
+        for fit in (mf.lstsq(X, y), mf.lstsq(X, y, by=np.zeros(30))):
+            assert np.isnan(fit.coef).ravel().tolist() == [shift > 0, True, True, False]

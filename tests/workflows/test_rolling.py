@@ -241,8 +241,8 @@ def test_only_windows_after_the_start_warn():
     ("options", "message"),
     [
         ({"window": 0}, "window must be from 1"),
-        ({"window": np.timedelta64(3, "D")}, "whole number"),
-        ({"window": "30D", "times": range(4)}, "a finite number or a duration"),
+        ({"window": np.timedelta64(3, "D")}, "times= must hold dates"),
+        ({"window": np.nan, "times": range(4)}, "a finite number or a duration"),
         ({"halflife": np.timedelta64(3, "D")}, "times= must hold dates"),
         ({"window": 2, "min_rows": 3}, "min_rows must be from 0 to 2"),
         ({"window": 2, "times": [1, 2]}, "one value for each of the 4 rows"),

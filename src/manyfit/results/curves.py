@@ -30,6 +30,7 @@ class Curve(NamedTuple):
     meat: Any = None  # With `blind`, for a robust covariance; see `Sandwich`.
     blind: Any = None
     reach: Any = None  # Half the width of an interval, where the variance for sigma = 1 is 1.
+    is_deficient: Any = None  # None if no fit is.
 
     @staticmethod
     def of(solution: Solution, *, with_factor: bool) -> "Curve":
@@ -119,8 +120,10 @@ def evaluate_differentiably(using: Using, design: Design, curve: Curve, inputs: 
 def _variance(curve: Curve, columns: list[Array]) -> tuple[Array, Array]:
     """That of each prediction for sigma = 1, and whether the data determine the prediction at all."""
     along, kept = _along(curve, columns), _kept(curve)
-    # A column that was zero in every row cancels against the constant, and leaves the rounding of that.
-    is_open = ~kept & (abs(along) > 8 * epsilon(along.dtype) * abs(curve.factor[:, 0, :, None]))
+    is_open = ~kept
+    if curve.is_deficient is not None:  # Terms that cancel along a null direction leave their rounding.
+        terms = _along(curve._replace(factor=abs(curve.factor)), [abs(column) for column in columns])
+        is_open &= ~(curve.is_deficient[:, None, None] & (abs(along) <= 8 * epsilon(along.dtype) * terms))
     variance, null = (jnp.where(mask, along**2, 0).sum(1, keepdims=True) for mask in (kept, is_open))
     return variance, (null <= variance) | kept.all(1, keepdims=True)
 

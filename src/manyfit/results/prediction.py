@@ -134,6 +134,8 @@ def _run(
     may_be_deficient = is_traced or bool((np.asarray(estimate.status) == Status.RANK_DEFICIENT).any())
     curve = Curve.of(solution, with_factor=kernel is not curves.fitted or (may_be_deficient and not model.minimum_norm))
     curve = curve._replace(meat=None, blind=None) if request.reach is None else curve._replace(reach=request.reach)
+    if may_be_deficient:
+        curve = curve._replace(is_deficient=estimate.status == int(Status.RANK_DEFICIENT))
 
     def per_fit(array: Any) -> Any:
         return operand(backend, array, array.ndim - front)

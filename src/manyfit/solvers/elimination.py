@@ -57,7 +57,7 @@ def solve(layout: Layout, summary: ExactSummary, ridge: Array | None) -> Solutio
     columns, kept = slice(size - count, size), kept[size - count :]
     scale = stored(1 / jnp.where(kept, left[columns], noises[columns]))
     directions, of_reported = stored((working[columns] * scale[:, None], reported[columns] * scale[:, None]))
-    determined = stored(rank.determined(directions, of_reported, kept, expansion.high[-count:]))
+    determined = stored(rank.determined(directions, of_reported, kept, expansion.high))
     unit_stderr = norm(jnp.where(kept[:, None], of_reported, 0))
     condition, blur = (norm(jnp.where(kept, values[columns] * scale, 0)) for values in (terms, blurs))
     places = jnp.where(kept, kept.cumsum(0), kept.sum(0) + (~kept).cumsum(0)) - 1

@@ -96,8 +96,7 @@ def factorise(design: Design, rows: Rows, origin: Array, ridge: Array | None = N
     values, working, _ = factors.split(stack.high)
     factors = factors._replace(scale=1 / jnp.where(kept, factors.length(values), norm(working * noise)))
     _, working, reported = factors.split(stack.high * factors.scale[:, None])
-    expansion = columns.expansion.high[-layout.reported :]
-    return factors._replace(determined=rank.determined(working, reported, kept, expansion))
+    return factors._replace(determined=rank.determined(working, reported, kept, columns.expansion.high))
 
 
 def geometry_of(layout: Layout, factors: Factors, before: Geometry) -> Geometry:
