@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from manyfit.batching import host
+from manyfit import devices
 
 ROOT = Path(__file__).parents[1]
 os.environ["MPLBACKEND"] = "agg"
@@ -31,7 +31,7 @@ def pytest_addoption(parser):
 def path_asked_for(request):
     if request.config.getoption("--as-accelerator"):
         request.getfixturevalue("as_accelerator")
-    if request.node.get_closest_marker("cpu") and host.is_accelerator(jax.devices()[0]):
+    if request.node.get_closest_marker("cpu") and devices.is_accelerator(jax.devices()[0]):
         pytest.skip("it is about how a CPU cuts a batch")
 
 
@@ -63,4 +63,4 @@ def reference_data():
 @pytest.fixture
 def as_accelerator(monkeypatch):
     """Take the whole-batch path of GPUs and TPUs, on whatever device there is."""
-    monkeypatch.setattr(host, "is_accelerator", lambda device: True)
+    monkeypatch.setattr(devices, "is_accelerator", lambda device: True)

@@ -11,14 +11,14 @@ from manyfit.bases.orthogonal import chebyshev, legendre
 from manyfit.bases.powers import linear, poly
 from manyfit.bases.splines import spline
 from manyfit.bases.term import term
+from manyfit.covariance.sandwich import NeweyWest
 from manyfit.fitting import fit, lstsq
+from manyfit.losses.huber import Huber
+from manyfit.losses.quantile import Quantile
 from manyfit.results.fit import Fit
 from manyfit.results.labelled import LabelledFit
 from manyfit.results.probability import fdr
 from manyfit.solvers.descent import GradientDescent
-from manyfit.solvers.huber import Huber
-from manyfit.solvers.quantile import Quantile
-from manyfit.solvers.sandwich import NeweyWest
 from manyfit.status import FitWarning, Status
 from manyfit.textbook import design_matrix, gradient, normal_equations
 

@@ -10,28 +10,28 @@ from typing import Any, TypedDict, cast
 import jax
 import numpy as np
 
-from manyfit.arithmetic.readings import Reading
+from manyfit.arithmetic.encoded import EncodedArray
 from manyfit.bases.basis import Basis
-from manyfit.bases.design import Design, Plan, plan_matrix
-from manyfit.batching import arguments, shapes
-from manyfit.batching.backend import Backend, choose_for, host_for
-from manyfit.batching.conversion import Values, as_matrix, as_values
-from manyfit.batching.deferred import Deferred
-from manyfit.batching.groups import Groups
-from manyfit.batching.host import Host
-from manyfit.batching.inputs import Predictors
-from manyfit.batching.learning import plan_for
-from manyfit.batching.response import Response
-from manyfit.batching.shapes import Aligned
-from manyfit.labels import text_of
+from manyfit.bases.design import Design, Plan, names_in, plan_matrix
+from manyfit.covariance.sandwich import NeweyWest
+from manyfit.inputs import arguments, shapes
+from manyfit.inputs.arrays import Values, as_matrix, as_values
+from manyfit.inputs.keys import Groups
+from manyfit.inputs.labels import text_of
+from manyfit.inputs.predictors import Predictors
+from manyfit.inputs.response import Response
+from manyfit.inputs.shapes import Aligned
+from manyfit.learning import plan_for
+from manyfit.losses.huber import Huber
+from manyfit.losses.quantile import Quantile
+from manyfit.methods import Method
 from manyfit.moments.rows import Rows
+from manyfit.results.deferred import Deferred
 from manyfit.results.fit import Fit
 from manyfit.results.model import Model
+from manyfit.runtime.choice import Backend, choose_for, host_for
+from manyfit.runtime.chunked import Chunked
 from manyfit.solvers.descent import GradientDescent
-from manyfit.solvers.huber import Huber
-from manyfit.solvers.method import Method
-from manyfit.solvers.quantile import Quantile
-from manyfit.solvers.sandwich import NeweyWest
 from manyfit.solvers.solution import Solution
 
 
@@ -99,7 +99,9 @@ class Call:
 
         `on_host` asks for JAX arrays to be read as NumPy's unless they are traced, as windows and groups are.
         """
-        x, y, options, axes, rows_axis, of_matrix = arguments.matched(x, y, options, basis, is_matrix=is_matrix)
+        x, y, options, axes, rows_axis, of_matrix = arguments.matched(
+            x, y, options, names_in(basis), is_matrix=is_matrix
+        )
         given = with_defaults(options)
         y, weights = as_values(y, "y"), None if given["weights"] is None else as_values(given["weights"], "weights")
         if response := Response.of(given["response"]):
@@ -132,9 +134,9 @@ class Call:
         ]
         arrays = [*(values.array for values in aligned.all), *penalties]
         backend, prepared = choose_for(plan, arrays, given["dtype"], given["device"])
-        if (on_host or per_row or groups is not None) and not isinstance(backend, Host):
+        if (on_host or per_row or groups is not None) and not isinstance(backend, Chunked):
             backend = host_for([*arrays, *jax.tree.leaves(prepared.transforms)], backend.dtype) or backend
-        if given["progress"] and not isinstance(backend, Host):
+        if given["progress"] and not isinstance(backend, Chunked):
             raise ValueError("progress= is for NumPy input; traced and device arrays are fitted in one step")
         ridge, lasso = (None if penalty is None else backend.operand(penalty, batch, 0) for penalty in penalties)
         method = Method.of(
@@ -181,11 +183,11 @@ class Call:
         )
         return Fit(
             cast(Solution, solution),
-            Design(numbers and self.backend.deliver(numbers, self.batch), design.steps, design.layout),
+            Design(numbers and self.backend.deliver(numbers, self.batch), design.steps, design.spec),
             self.model,
         )
 
-    def _read(self, read: Callable[[Values], Reading]) -> Rows:
+    def _read(self, read: Callable[[Values], EncodedArray]) -> Rows:
         predictors, y, weights = self.aligned[:3]
         assert y is not None
         return Rows(tuple(map(read, predictors)), read(y), None if weights is None else read(weights))

@@ -12,15 +12,18 @@ import numpy as np
 
 from manyfit.bases.basis import Basis
 from manyfit.bases.design import Plan
-from manyfit.batching import codes, columns, grouped, in_trace, on_host, progress, ragged, tall
-from manyfit.batching.groups import Groups, Keys
-from manyfit.batching.host import Host
-from manyfit.batching.shards import on_this_machine
-from manyfit.batching.task import Task
 from manyfit.calls import Call, Options
-from manyfit.labels import as_label
+from manyfit.inputs import codes, columns
+from manyfit.inputs.keys import Groups, Keys
+from manyfit.inputs.labels import as_label
+from manyfit.layouts import dense, grouped, in_trace, ragged, tall
+from manyfit.layouts.members import Members
 from manyfit.results.fit import Fit
 from manyfit.results.labelled import LabelledFit
+from manyfit.runtime import progress
+from manyfit.runtime.backend import Task
+from manyfit.runtime.chunked import Chunked
+from manyfit.runtime.shards import on_this_machine
 from manyfit.status import warn_of_failures
 
 AnyFit = TypeVar("AnyFit", bound=Fit)
@@ -80,16 +83,18 @@ def fit_quietly(x: Any, y: Any, basis: Basis | Plan | None, /, *, is_matrix: boo
 
 def solve(call: Call) -> Fit:
     fit_bytes = call.aligned.rows * (1 + len(call.plan.columns)) * call.backend.dtype.itemsize
-    rows = call.rows(share=not (isinstance(call.backend, Host) and tall.is_tall(fit_bytes)))
+    rows = call.rows(share=not (isinstance(call.backend, Chunked) and tall.is_tall(fit_bytes)))
     design = call.design(rows)
-    if isinstance(call.backend, Host):
-        return call.result(design, on_host.solve(call.backend, design, rows, call.method, prod(call.batch)))
+    if isinstance(call.backend, Chunked):
+        return call.result(design, dense.solve(call.backend, design, rows, call.method, prod(call.batch)))
     return call.result(design, call.backend.run([Task(in_trace.solve, (design, rows, call.method), 0)], 0))
 
 
 def solve_groups(call: Call, groups: Groups) -> Fit:
     rows = call.rows_as_fits()
     design = call.design(rows)
-    if isinstance(call.backend, Host):
+    if isinstance(call.backend, Chunked):
         return call.result(design, grouped.solve(call.backend, design, rows, groups, call.method))
-    return call.result(design, ragged.solve_in_trace(design, rows, groups.members(np.arange(len(groups))), call.method))
+    return call.result(
+        design, ragged.solve_in_trace(design, rows, Members.of_groups(groups, np.arange(len(groups))), call.method)
+    )

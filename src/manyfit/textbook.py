@@ -9,29 +9,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from manyfit.arithmetic.readings import Reading, Unit
+from manyfit.arithmetic.encoded import EncodedArray, Unit
 from manyfit.bases.basis import Basis
-from manyfit.bases.design import Design
+from manyfit.bases.design import Design, names_in
 from manyfit.bases.evaluation import apply_transforms, atoms_of
-from manyfit.batching import arguments, shapes
-from manyfit.batching.backend import Backend, choose, choose_for
-from manyfit.batching.conversion import as_values
-from manyfit.batching.inputs import Predictors
-from manyfit.batching.learning import plan_for
-from manyfit.batching.matching import Matcher
-from manyfit.batching.task import Task
-from manyfit.moments.rows import turn
+from manyfit.inputs import arguments, shapes
+from manyfit.inputs.arrays import as_values
+from manyfit.inputs.matching import Matcher
+from manyfit.inputs.predictors import Predictors
+from manyfit.learning import plan_for
+from manyfit.moments.rows import transpose
+from manyfit.runtime.backend import Task
+from manyfit.runtime.choice import Backend, choose, choose_for
 
 
 def design_matrix(x: Any, basis: Basis | None = None, *, intercept: bool = True) -> Any:
     """The columns of `basis` at `x`, as (..., n, p), in the order of a fit's `names`."""
-    x = Matcher((), -1).match_predictors(x, arguments.names_in_use(x, basis))
+    x = Matcher((), -1).match_predictors(x, arguments.names_in_use(x, names_in(basis)))
     plan, predictors = plan_for(basis, Predictors(x), None, None, None)
     aligned = shapes.align(predictors)
     backend, plan = choose_for(plan, [values.array for values in aligned.all])
     readings = [backend.reading(shapes.with_a_row(values), aligned.batch) for values in aligned.predictors]
     design = plan.bind([reading.unit for reading in readings], Unit(backend.dtype), bool(intercept))
-    matrix = _run(backend, _raw_columns, (design, readings), aligned.batch, (aligned.rows + 1) * design.layout.size)
+    matrix = _run(backend, _raw_columns, (design, readings), aligned.batch, (aligned.rows + 1) * design.spec.size)
     return matrix[..., : aligned.rows, :]
 
 
@@ -70,20 +70,20 @@ def _run(backend: Backend, kernel: Callable[..., Any], inputs: Sequence[Any], ba
     )
 
 
-def _raw_columns(design: Design, predictors: list[Reading]) -> Array:
-    predictors = turn(predictors)
+def _raw_columns(design: Design, predictors: list[EncodedArray]) -> Array:
+    predictors = transpose(predictors)
     outputs = [output.values.high for output in apply_transforms(design, predictors, with_sizes=False)]
-    atoms = [atom.numbers() for atom in atoms_of(design.layout, predictors, outputs, widest=design.layout.size)]
-    one = jnp.ones(np.broadcast_shapes(*(reading.values.shape for reading in predictors)), design.layout.dtype)
-    monomials = [()] * design.layout.intercept + list(design.layout.columns)
+    atoms = [atom.numbers() for atom in atoms_of(design.spec, predictors, outputs, widest=design.spec.size)]
+    one = jnp.ones(np.broadcast_shapes(*(reading.values.shape for reading in predictors)), design.spec.dtype)
+    monomials = [()] * design.spec.intercept + list(design.spec.columns)
     return jnp.stack([reduce(jnp.multiply, (atoms[a] for a in monomial), one)[:, 0] for monomial in monomials], -1)
 
 
-def _normal_equations(X: Reading, y: Reading) -> tuple[Array, Array]:
+def _normal_equations(X: EncodedArray, y: EncodedArray) -> tuple[Array, Array]:
     return _times(X.numbers().mT, X.numbers()), _times(X.numbers().mT, y.numbers())[..., 0]
 
 
-def _gradient(X: Reading, y: Reading, w: Reading) -> Array:
+def _gradient(X: EncodedArray, y: EncodedArray, w: EncodedArray) -> Array:
     return 2 * _times(X.numbers().mT, _times(X.numbers(), w.numbers()) - y.numbers())[..., 0]
 
 

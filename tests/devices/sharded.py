@@ -10,7 +10,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as Spec
 
 import manyfit as mf
-from manyfit.batching.programs import Program
+from manyfit.runtime.programs import Program
 from tests.checks import assert_close, gappy_curves
 
 COLLECTIVES = re.compile("all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter")

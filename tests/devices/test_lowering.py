@@ -8,7 +8,8 @@ import pytest
 from jax.extend import core
 
 import manyfit as mf
-from manyfit.batching import host, programs
+from manyfit import devices
+from manyfit.runtime import programs
 from tests.checks import assert_close, flagged
 
 FITS = 97  # No loop may have this many turns.
@@ -61,7 +62,7 @@ def test_programs_for_numpy_input_on_a_device_with_no_float64(as_accelerator, mo
         seen.append(stage.kernel.__name__)
         return traced, packing
 
-    monkeypatch.setattr(host, "has_64_bits", lambda device: False)
+    monkeypatch.setattr(devices, "has_64_bits", lambda device: False)
     monkeypatch.setattr(programs, "trace", checked)
     x, y = np.arange(100.0), rng.normal(size=(2, 100))
     wanted = np.polyfit(x, y.T, 1)[::-1].T

@@ -10,7 +10,8 @@ import pytest
 
 import manyfit as mf
 from manyfit import Status
-from manyfit.batching import exact_sums, moving, overlap, ranges, reviews
+from manyfit.layouts import exact_sums, overlap, ranges, reviews
+from manyfit.workflows import moving
 from tests.checks import assert_close, assert_keeps_promise, flagged, powers
 
 ROWS = 256
@@ -49,8 +50,8 @@ def assert_agrees_with_separate_fits(fit, x, y, weights, in_window, least=3, **o
     assert (fit.status == np.where(is_short, Status.EMPTY, wanted.status)).all() and (fit.nobs == wanted.nobs).all()
     assert np.isnan(fit.coef[is_short]).all()
     fit, wanted = fit[~is_short], wanted[~is_short]
-    geometry, estimate = wanted._solution
-    allowed = 2e-10 * np.fmax(abs(wanted.coef), 3e-4 * estimate.total_norm[:, None] * geometry.unit_stderr)
+    factorization, estimate = wanted._solution
+    allowed = 2e-10 * np.fmax(abs(wanted.coef), 3e-4 * estimate.total_norm[:, None] * factorization.unit_stderr)
     assert (np.isnan(fit.coef) == np.isnan(wanted.coef)).all() and not (abs(fit.coef - wanted.coef) > allowed).any()
     assert_close(fit.rss, wanted.rss, 4e-9)
     return fit, wanted

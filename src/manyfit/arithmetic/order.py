@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from manyfit.arithmetic.stacked import stored
+from manyfit.arithmetic.stacked import barrier
 from manyfit.arithmetic.twofold import bits_of
 
 
@@ -14,7 +14,7 @@ def smallest(values: Array, rank: Array) -> Array:
     """
     bits = bits_of(values)
     info = jnp.iinfo(bits.dtype)
-    keys = stored(jnp.where(bits < 0, bits ^ info.max, bits))  # These are ordered as the values are.
+    keys = barrier(jnp.where(bits < 0, bits ^ info.max, bits))  # These are ordered as the values are.
 
     def count_below(threshold: Array) -> Array:
         return (keys < threshold[:, None]).sum(-1, dtype=keys.dtype)

@@ -19,7 +19,7 @@ Tree = TypeVar("Tree")
 LARGE, LARGE_ALONG_MEMORY = 32, 96
 
 
-def stored(value: Tree) -> Tree:
+def barrier(value: Tree) -> Tree:
     """Compute `value` once. Left alone, the compiler repeats cheap steps inside every loop that uses them."""
     return lax.optimization_barrier(value)
 
@@ -54,24 +54,24 @@ def norm(vector: Array, axis: int = 0) -> Array:
 
 def apply(matrix: Array, vector: Array) -> Array:
     """(i, j, ...) times (j, ...) gives (i, ...)."""
-    return stored(inner(matrix, vector[None], axis=1))
+    return barrier(inner(matrix, vector[None], axis=1))
 
 
 def apply_transposed(matrix: Array, vector: Array) -> Array:
     """(j, i, ...) times (j, ...) gives (i, ...)."""
-    return stored(inner(matrix, vector[:, None]))
+    return barrier(inner(matrix, vector[:, None]))
 
 
 def multiply(left: Array, right: Array) -> Array:
     """(i, j, ...) times (j, k, ...) gives (i, k, ...)."""
-    return _as_matrices(left, right) if len(right) > LARGE else stored(inner(left[:, :, None], right[None], axis=1))
+    return _as_matrices(left, right) if len(right) > LARGE else barrier(inner(left[:, :, None], right[None], axis=1))
 
 
 def multiply_by_transpose(left: Array, right: Array) -> Array:
     """(i, j, ...) times (k, j, ...) gives (i, k, ...)."""
     if right.shape[1] > LARGE_ALONG_MEMORY:
         return _as_matrices(left, right.swapaxes(0, 1))
-    return stored(inner(left[:, None], right[None], axis=2))
+    return barrier(inner(left[:, None], right[None], axis=2))
 
 
 def _as_matrices(left: Array, right: Array) -> Array:
@@ -113,24 +113,24 @@ def inverse_factor(gram: Array) -> Array:
 
     def eliminate(k: Array, matrix: Array) -> Array:
         column = lax.dynamic_index_in_dim(matrix, k, 1, allow_negative_indices=False)
-        inverse = stored(1 / lax.dynamic_index_in_dim(column, k, 0, allow_negative_indices=False))
-        multiplier = stored(jnp.where(index_of(column) > k, column * inverse, 0))
-        return matrix - stored(column + (index_of(column) == k)) * multiplier.reshape(1, *matrix.shape[1:])
+        inverse = barrier(1 / lax.dynamic_index_in_dim(column, k, 0, allow_negative_indices=False))
+        multiplier = barrier(jnp.where(index_of(column) > k, column * inverse, 0))
+        return matrix - barrier(column + (index_of(column) == k)) * multiplier.reshape(1, *matrix.shape[1:])
 
     scale = _inverse_root_in_twos(diagonal(gram))
     done = lax.fori_loop(np.int32(0), np.int32(len(gram) - 1), eliminate, gram * scale[:, None] * scale)
     row, column = index_of(gram, 0), index_of(gram, 1)
     unit = jnp.where(row < column, done, row == column)
-    return stored(unit * scale[:, None] * _inverse_root(diagonal(done)))
+    return barrier(unit * scale[:, None] * _inverse_root(diagonal(done)))
 
 
 def _inverse_root(values: Array) -> Array:
     """Not `rsqrt`, which is not vectorised for float64."""
-    return stored(lax.sqrt(values) / values)
+    return barrier(lax.sqrt(values) / values)
 
 
 def _inverse_root_in_twos(values: Array) -> Array:
     """The power of two whose square brings each value between 1/4 and 1."""
     info = jnp.finfo(values.dtype)
     exponent = (bits_of(values) >> info.nmant) + info.minexp
-    return stored(lax.bitcast_convert_type((1 - info.minexp + (-exponent >> 1)) << info.nmant, values.dtype))
+    return barrier(lax.bitcast_convert_type((1 - info.minexp + (-exponent >> 1)) << info.nmant, values.dtype))

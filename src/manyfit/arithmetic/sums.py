@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from manyfit.arithmetic.stacked import stored, take
+from manyfit.arithmetic.stacked import barrier, take
 from manyfit.arithmetic.twofold import Twofold, bits_of, exact_sum, exponent_of, times_power_of_two
 
 BRANCHES = 16  # Totals added in sequence at each level of the tree.
@@ -21,7 +21,7 @@ TILE = 3  # Three columns against three keep nine sums and their operands in 16 
 
 
 @jax.tree_util.register_static
-class Summing(Enum):
+class Ops(Enum):
     """How a program adds up its rows. Each value is (rows in a run, columns in one fused pass)."""
 
     LANES = (256, 11)  # On a CPU, compiled with leave to spread each run over the vector lanes.
@@ -38,20 +38,20 @@ class Summing(Enum):
 
 
 def row_sum(terms: Array) -> Array:
-    return row_sums([terms], Summing.MATRIX)[0]
+    return row_sums([terms], Ops.MATRIX)[0]
 
 
-def row_sums(terms: Sequence[Array], summing: Summing, peaks: Sequence[Array] = ()) -> list[Array]:
+def row_sums(terms: Sequence[Array], ops: Ops, peaks: Sequence[Array] = ()) -> list[Array]:
     """The sum of each of `terms`, then the largest magnitude in each of `peaks`."""
     # Magnitudes are ordered as their bit patterns are, and a maximum of integers is vectorised.
     arrays = [*terms, *(bits_of(abs(peak)) for peak in peaks)]
     groups: dict[object, list[int]] = {}
     for k, array in enumerate(arrays):
-        groups.setdefault(k if summing is Summing.MATRIX else array.shape, []).append(k)
+        groups.setdefault(k if ops is Ops.MATRIX else array.shape, []).append(k)
     results: dict[int, Array] = {}
     for group in groups.values():
         adding = tuple(k < len(terms) for k in group)
-        results |= dict(zip(group, _reduce([arrays[k] for k in group], adding, summing.run), strict=True))
+        results |= dict(zip(group, _reduce([arrays[k] for k in group], adding, ops.run), strict=True))
     sums = [results[k] for k in range(len(terms))]
     return sums + [lax.bitcast_convert_type(results[k], peak.dtype) for k, peak in enumerate(peaks, len(terms))]
 
@@ -62,7 +62,7 @@ def log_row_sum(values: Array) -> Array:
     one = bits_of(jnp.ones((), values.dtype))
     exponents = ((bits >> info.nmant) - (one >> info.nmant)).sum(-1).astype(values.dtype)
     fractions = lax.bitcast_convert_type(bits & (1 << info.nmant) - 1 | one, values.dtype) - 1
-    return row_sum(jnp.log((_in_runs(fractions, Summing.IN_ORDER.run) + 1).prod(-1))) + exponents * log(2)
+    return row_sum(jnp.log((_in_runs(fractions, Ops.IN_ORDER.run) + 1).prod(-1))) + exponents * log(2)
 
 
 def exact_row_sum(terms: Twofold) -> Twofold:
@@ -87,7 +87,7 @@ def exact_cross_products(columns: Twofold) -> Twofold:
         step = jnp.maximum(step, info.tiny)
         slices.append(lax.round(rest.high / step, lax.RoundingMethod.TO_NEAREST_EVEN) * step)
         rest, step = exact_sum(rest.high - slices[-1], rest.low), step * 2.0**-bits
-    sliced = stored(jnp.concatenate([*slices, rest.high]))
+    sliced = barrier(jnp.concatenate([*slices, rest.high]))
     table = jnp.matmul(sliced, sliced.T, precision=lax.Precision.HIGHEST).reshape(4, width, 4, width)
     levels = [[table[a, :, b] for a in range(4) for b in range(4) if min(a + b, 3) == level] for level in range(4)]
     # Later slices are at most half as large as their grid allows, so two products on one grid add up exactly too.
@@ -95,7 +95,7 @@ def exact_cross_products(columns: Twofold) -> Twofold:
     return total + (levels[2][0] + levels[2][2]) + (levels[1][0] + levels[1][1]) + levels[0][0]
 
 
-def cross_products(pieces: Sequence[Array], summing: Summing, first_equal: np.ndarray | None = None) -> Array:
+def cross_products(pieces: Sequence[Array], ops: Ops, first_equal: np.ndarray | None = None) -> Array:
     """The sums of all products of two columns, for pieces of (fits, k, rows).
 
     The result is (pairs, fits): the upper triangle by rows, which `unfolded` makes a matrix.
@@ -104,13 +104,13 @@ def cross_products(pieces: Sequence[Array], summing: Summing, first_equal: np.nd
     width = sum(piece.shape[1] for piece in pieces)
     first, second = np.triu_indices(width)
     distinct, place = np.unique(range(len(first)) if first_equal is None else first_equal, return_inverse=True)
-    if 2 * len(distinct) <= summing.narrow * (summing.narrow + 1):
+    if 2 * len(distinct) <= ops.narrow * (ops.narrow + 1):
         columns = [piece[:, k] for piece in pieces for k in range(piece.shape[1])]
-        sums = row_sums([lax.mul(columns[first[k]], columns[second[k]]) for k in distinct], summing)
+        sums = row_sums([lax.mul(columns[first[k]], columns[second[k]]) for k in distinct], ops)
         return jnp.stack([sums[k] for k in place])
-    if summing is Summing.LANES:
+    if ops is Ops.LANES:
         return _tiled_products(pieces, width)
-    runs = _in_runs(jnp.concatenate(pieces, 1), summing.run)
+    runs = _in_runs(jnp.concatenate(pieces, 1), ops.run)
     products = jnp.einsum("birn,bjrn->brij", runs, runs, precision=lax.Precision.HIGHEST)
     return take(_add_runs(products, 1).reshape(len(runs), -1).T, first * width + second)
 
@@ -120,35 +120,35 @@ def unfolded(triangle: Array, size: int | None = None) -> Array:
     width = isqrt(2 * len(triangle))
     place = np.zeros((width, width), np.int32)
     place[np.triu_indices(width)] = range(len(triangle))
-    return stored(take(triangle, np.maximum(place, place.T)[:size, :size]))
+    return barrier(take(triangle, np.maximum(place, place.T)[:size, :size]))
 
 
 def triangle_of(matrix: Array) -> Array:
     return jnp.concatenate([matrix[k, k:] for k in range(len(matrix))])
 
 
-def projections(columns: Array, series: Array, summing: Summing) -> tuple[Array, Array]:
+def projections(columns: Array, series: Array, ops: Ops) -> tuple[Array, Array]:
     """Each of `series` (fits, rows) against `columns` (k, rows) and itself: (k, fits), (fits,)."""
-    if len(columns) <= 2 * summing.narrow:
-        *sums, square = row_sums([series * other for other in (*columns, series)], summing)
+    if len(columns) <= 2 * ops.narrow:
+        *sums, square = row_sums([series * other for other in (*columns, series)], ops)
         return jnp.stack(sums), square
-    runs = [_in_runs(array, Summing.MATRIX.run) for array in (columns, series)]
+    runs = [_in_runs(array, Ops.MATRIX.run) for array in (columns, series)]
     products = jnp.einsum("krn,brn->rkb", *runs, precision=lax.Precision.HIGHEST)
-    return _add_runs(products, 0), row_sums([series * series], summing)[0]
+    return _add_runs(products, 0), row_sums([series * series], ops)[0]
 
 
 def _tiled_products(pieces: Sequence[Array], width: int) -> Array:
     """Cross-products for tiles on and above the diagonal: twice the speed of a matrix product."""
     fits, _, rows = pieces[0].shape
-    tiles, runs = -(-width // TILE), -(-rows // Summing.LANES.run)
+    tiles, runs = -(-width // TILE), -(-rows // Ops.LANES.run)
     length = rows // runs // 4 * 4 or rows  # Whole vectors; the few rows left over are added apart.
     filler = jnp.zeros((fits, tiles * TILE - width, rows), pieces[0].dtype)
     folded = [p[..., : runs * length].reshape(fits, p.shape[1], runs, length).swapaxes(1, 2) for p in (*pieces, filler)]
-    columns = stored(jnp.concatenate(folded, 2))
+    columns = barrier(jnp.concatenate(folded, 2))
     first, second = np.triu_indices(tiles)
     left = [take(columns, first * TILE + k, axis=2) for k in range(TILE)]
     right = [take(columns, second * TILE + k, axis=2) for k in range(TILE)]
-    sums = jnp.stack(row_sums([a * b for a in left for b in right], Summing.LANES), 2)
+    sums = jnp.stack(row_sums([a * b for a in left for b in right], Ops.LANES), 2)
 
     pair = np.zeros((tiles, tiles), np.int32)
     pair[first, second] = range(len(first))
@@ -157,7 +157,7 @@ def _tiled_products(pieces: Sequence[Array], width: int) -> Array:
     products = take(_add_runs(sums, 1).reshape(fits, -1).T, place)
     if runs * length == rows:
         return products
-    rest = stored(jnp.concatenate([piece[..., runs * length :] for piece in pieces], 1))
+    rest = barrier(jnp.concatenate([piece[..., runs * length :] for piece in pieces], 1))
     return products + row_sum(take(rest, i, axis=1) * take(rest, j, axis=1)).T
 
 

@@ -10,7 +10,7 @@ from jax import Array
 from manyfit.arithmetic.twofold import Twofold
 from manyfit.bases.basis import Basis, Column, Scope, require_within_limit
 from manyfit.bases.transform import Transform
-from manyfit.labels import as_label, text_of
+from manyfit.inputs.labels import as_label, text_of
 
 
 @jax.tree_util.register_dataclass

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from manyfit.arithmetic.readings import Unit
+from manyfit.arithmetic.encoded import Unit
 from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, require_basis, require_within_limit
-from manyfit.bases.layout import Atom, Layout, Monomial
+from manyfit.bases.column_spec import Atom, ColumnSpec, Monomial
 from manyfit.bases.transform import Transform
-from manyfit.labels import nearest
+from manyfit.inputs.labels import nearest
+from manyfit.inputs.predictors import Input
 
 
 class Step(NamedTuple):
@@ -31,18 +32,11 @@ class Design:
 
     transforms: tuple[Transform, ...]
     steps: tuple[Step, ...] = field(metadata={"static": True})
-    layout: Layout
+    spec: ColumnSpec
 
     def prepared(self, dtype: np.dtype) -> Design:
         """A copy whose transforms are ready to evaluate in `dtype`."""
         return replace(self, transforms=tuple(t.prepared(dtype) for t in self.transforms))
-
-
-class Input(NamedTuple):
-    """A predictor as a basis reads it: as numbers, or as each value's place among `levels`."""
-
-    name: str
-    levels: tuple[Any, ...] | None = None
 
 
 class Plan(NamedTuple):
@@ -91,17 +85,19 @@ class Plan(NamedTuple):
         # The places of levels are exact in any type, and the rounding of y has no bearing on the rank.
         units = [u if i.levels is None else replace(u, coarseness=1) for u, i in zip(units, self.inputs, strict=True)]
         products, response = tuple(column.sources for column in self.columns), replace(response, coarseness=1)
-        return Design(self.transforms, self.steps, _layout(products, tuple(units), tuple(traits), response, intercept))
+        return Design(
+            self.transforms, self.steps, _column_spec(products, tuple(units), tuple(traits), response, intercept)
+        )
 
 
 @lru_cache
-def _layout(
+def _column_spec(
     products: tuple[Monomial, ...],
     units: tuple[Unit, ...],
     traits: tuple[tuple[int, bool, bool], ...],
     response: Unit,
     intercept: bool,
-) -> Layout:
+) -> ColumnSpec:
     """Calls that are alike get the same object, which has worked its properties out already."""
     sources = [Atom(k, unit) for k, unit in enumerate(units)]
     for k, (width, reads_all_digits, is_exact) in enumerate(traits):
@@ -111,7 +107,7 @@ def _layout(
     place = {source: k for k, source in enumerate(in_use)}
     columns = tuple(tuple(sorted(place[s] for s in product)) for product in products)
     coarseness = max((unit.coarseness for unit in units), default=1)
-    return Layout(tuple(sources[s] for s in in_use), columns, intercept, len(units), response, coarseness)
+    return ColumnSpec(tuple(sources[s] for s in in_use), columns, intercept, len(units), response, coarseness)
 
 
 @lru_cache
@@ -142,10 +138,12 @@ def plan(basis: Basis | None, predictors: Sequence[str], levels_of: Callable[[st
     return Plan(tuple(inputs), columns, tuple(scope.transforms), tuple(scope.steps))
 
 
-def names_in(basis: Basis | None) -> list[str]:
-    """The predictors that it names, or else the default one."""
+def names_in(basis: Basis | Plan | None) -> list[str]:
+    """The predictors that it names. A basis that names none reads all that there are."""
+    if isinstance(basis, Plan):
+        return list(basis.predictors)
     parts = jax.tree.leaves(basis, is_leaf=lambda part: hasattr(part, "on"))
-    return list(dict.fromkeys(part.on for part in parts if getattr(part, "on", None))) or ["x"]
+    return list(dict.fromkeys(part.on for part in parts if getattr(part, "on", None)))
 
 
 @dataclass

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from manyfit.arithmetic.readings import Reading, Unit
-from manyfit.arithmetic.stacked import stored
+from manyfit.arithmetic.encoded import EncodedArray, Unit
+from manyfit.arithmetic.stacked import barrier
 from manyfit.arithmetic.twofold import Twofold
+from manyfit.bases.column_spec import ColumnSpec
 from manyfit.bases.design import Design
-from manyfit.bases.layout import Layout
 
 
 class Sized(NamedTuple):
@@ -32,42 +32,44 @@ class Sized(NamedTuple):
         return Sized(self.values[..., index, :], self.size[..., index, :])
 
 
-def sized(reading: Reading) -> Sized:
+def sized(reading: EncodedArray) -> Sized:
     values = reading.exact()
     return Sized(values, reading.unit.noise * abs(values.high))
 
 
-def _as_argument(reading: Reading) -> Sized:
+def _as_argument(reading: EncodedArray) -> Sized:
     """In float32 a transform's size also bounds the error of evaluating it, which coarser input does not add to."""
     is_single = reading.unit.dtype == np.float32
     return sized(replace(reading, unit=replace(reading.unit, coarseness=1)) if is_single else reading)
 
 
 def apply_transforms(
-    design: Design, predictors: Sequence[Reading], *, exactly: bool = False, with_sizes: bool = True
+    design: Design, predictors: Sequence[EncodedArray], *, exactly: bool = False, with_sizes: bool = True
 ) -> list[Sized]:
     """The outputs of each transform. Without `with_sizes`, their sizes leave out the rounding of their inputs.
 
     Unless its input is stored a transform may not be vectorised. Unless its output is, it is repeated at each use.
     """
-    sources = [_as_argument(stored(predictor)) for predictor in predictors] if design.transforms else []
+    sources = [_as_argument(barrier(predictor)) for predictor in predictors] if design.transforms else []
     outputs = []
     for transform, step in zip(design.transforms, design.steps, strict=True):
         x, size = reduce(Sized.times, (sources[k] for k in step.argument))
         change = size if transform.reads_all_digits else jnp.maximum(size, abs(x.high))
         plain, moved = transform.with_change(x, change) if with_sizes else (transform.evaluate(x), jnp.zeros_like(size))
         values = transform.exactly(x) if exactly else Twofold.of(plain)
-        values = Twofold(stored(jnp.where(jnp.isfinite(x.high), values.high, jnp.nan)), values.low)
+        values = Twofold(barrier(jnp.where(jnp.isfinite(x.high), values.high, jnp.nan)), values.low)
         outputs.append(Sized(values, abs(values.high) + jnp.where(jnp.isfinite(moved), abs(moved), 0)))
         sources += [outputs[-1].pick(slice(k, k + 1)) for k in range(step.width)]
     return outputs
 
 
-def atoms_of(layout: Layout, predictors: Sequence[Reading], outputs: Sequence[Array], widest: int) -> list[Reading]:
+def atoms_of(
+    spec: ColumnSpec, predictors: Sequence[EncodedArray], outputs: Sequence[Array], widest: int
+) -> list[EncodedArray]:
     """The atoms in order. Those of a plain layout of over `widest` columns stay in whole pieces."""
-    pieces = [*predictors, *(Reading(values, Unit(values.dtype)) for values in outputs)]
-    whole = layout.is_plain and layout.size > widest
-    wanted = {atom.source for atom in layout.atoms}
+    pieces = [*predictors, *(EncodedArray(values, Unit(values.dtype)) for values in outputs)]
+    whole = spec.is_plain and spec.size > widest
+    wanted = {atom.source for atom in spec.atoms}
     atoms, first = [], 0
     for piece in pieces:
         width = piece.values.shape[-2]
@@ -80,44 +82,44 @@ def atoms_of(layout: Layout, predictors: Sequence[Reading], outputs: Sequence[Ar
     return atoms
 
 
-def split_like(atoms: Sequence[Reading], values: Any, axis: int) -> list[Any]:
+def split_like(atoms: Sequence[EncodedArray], values: Any, axis: int) -> list[Any]:
     """Cut one value per atom, along the first or last axis, into one part per piece of `atoms`."""
     edges = accumulate((atom.values.shape[-2] for atom in atoms), initial=0)
     return [values[start:stop] if axis == 0 else values[..., start:stop] for start, stop in pairwise(edges)]
 
 
 def working_columns(
-    layout: Layout,
-    atoms: Sequence[Reading],
+    spec: ColumnSpec,
+    atoms: Sequence[EncodedArray],
     origins: Sequence[Array],
     shifted: Sequence[Array],
     *,
     summed: bool = False,
 ) -> list[Array]:
     """The working columns after the constant. `shifted` holds each atom less its origin."""
-    if layout.is_plain:
+    if spec.is_plain:
         return list(shifted)
 
     def column(monomial: tuple[int, ...]) -> Array:
         if len(monomial) == 1:
             return shifted[monomial[0]]
-        value = reduce(jnp.multiply, (shifted[a] if layout.shiftable[a] else atoms[a].numbers() for a in monomial))
-        if layout.is_raw(monomial):
-            return value - prod(origins[a] * layout.atoms[a].unit.scale for a in monomial)
+        value = reduce(jnp.multiply, (shifted[a] if spec.shiftable[a] else atoms[a].numbers() for a in monomial))
+        if spec.is_raw(monomial):
+            return value - prod(origins[a] * spec.atoms[a].unit.scale for a in monomial)
         return value
 
-    return [column(monomial) for monomial in (layout.summed if summed else layout.columns)]
+    return [column(monomial) for monomial in (spec.summed if summed else spec.columns)]
 
 
-def columns_about(design: Design, predictors: Sequence[Reading], origin: Array) -> list[Array]:
+def columns_about(design: Design, predictors: Sequence[EncodedArray], origin: Array) -> list[Array]:
     """The working columns after the constant, about a fit's stored `origin` of (..., atoms)."""
-    layout = design.layout
+    spec = design.spec
     outputs = [output.values.high for output in apply_transforms(design, predictors, with_sizes=False)]
-    atoms = atoms_of(layout, predictors, outputs, widest=16)
+    atoms = atoms_of(spec, predictors, outputs, widest=16)
     origins = [part[..., None] for part in split_like(atoms, origin, axis=-1)]
-    units = [part[0].unit for part in split_like(atoms, layout.atoms, axis=0)]
+    units = [part[0].unit for part in split_like(atoms, spec.atoms, axis=0)]
     shifted = [atom.relative_to(o, unit) for atom, o, unit in zip(atoms, origins, units, strict=True)]
-    return working_columns(layout, atoms, origins, shifted)
+    return working_columns(spec, atoms, origins, shifted)
 
 
 def combine(columns: Sequence[Array], weights: Array) -> Array:

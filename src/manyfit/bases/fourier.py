@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from manyfit.arithmetic.stacked import stored
+from manyfit.arithmetic.stacked import barrier
 from manyfit.arithmetic.times import GREGORIAN, MEAN_YEAR
 from manyfit.arithmetic.twofold import Twofold, exact_sum
 from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, whole_number
@@ -63,7 +63,7 @@ class Fourier(Transform):
     def _turns(self, x: Twofold) -> Twofold:
         """For each column the t in [-1/4, 1/4] of which it is sin(2πt)."""
         lead = np.tile([0.25, 0], self.order).astype(x.high.dtype)[:, None]
-        phase: Any = stored(_fraction(x / self.period)) * self._harmonics(lead.dtype) + lead
+        phase: Any = barrier(_fraction(x / self.period)) * self._harmonics(lead.dtype) + lead
         halves = jnp.round(2 * phase.high)
         sign = 1 - 2 * (halves - 2 * jnp.floor(halves / 2))
         return exact_sum(phase.high - halves / 2, phase.low).map(lambda part: sign * part)

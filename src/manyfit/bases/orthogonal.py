@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from manyfit.arithmetic.stacked import stored
+from manyfit.arithmetic.stacked import barrier
 from manyfit.arithmetic.twofold import Twofold
 from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, whole_number
 from manyfit.bases.transform import Sample, Transform, bounds_of, numbered, reciprocal
@@ -36,7 +36,7 @@ class Orthogonal(Transform):
     def evaluate(self, x: Twofold) -> Array:
         assert self.bounds
         low, high = self.bounds[..., :1, :], self.bounds[..., 1:, :]
-        z = stored(((x - low) + (x - high)).high * reciprocal((high - low).high))
+        z = barrier(((x - low) + (x - high)).high * reciprocal((high - low).high))
 
         def next_degree(last_two: tuple[Array, Array], share: Array) -> tuple[tuple[Array, Array], Array]:
             before, now = last_two

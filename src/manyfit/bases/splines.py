@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from manyfit.arithmetic.stacked import stored
+from manyfit.arithmetic.stacked import barrier
 from manyfit.arithmetic.twofold import Twofold, join
 from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, whole_number
 from manyfit.bases.transform import Sample, Transform, bounds_of, is_rising, numbered, places, reciprocal
@@ -46,14 +46,14 @@ class Spline(Transform):
         front = jnp.broadcast_shapes(self.knots.high.shape[:-2], self.bounds.high.shape[:-2])
         pieces = [low] * (self.degree + 1) + [self.knots] + [high] * (self.degree + 1)
         knots = join([piece.map(lambda a: jnp.broadcast_to(a, front + a.shape[-2:])) for piece in pieces], -2)
-        from_low, from_high = stored(((knots - low).high, (knots - high).high))
-        past = stored((x - knots).high)
+        from_low, from_high = barrier(((knots - low).high, (knots - high).high))
+        past = barrier((x - knots).high)
         if not self.natural:
             return self._b_splines(past, from_low, from_high)[..., 1:, :]
 
         below = jnp.where(past[..., :1, :] < 0, past[..., :1, :], 0)
         above = jnp.where(past[..., -1:, :] > 0, past[..., -1:, :], 0)
-        inside = stored(jnp.where(below < 0, -from_low, jnp.where(above > 0, -from_high, past)))
+        inside = barrier(jnp.where(below < 0, -from_low, jnp.where(above > 0, -from_high, past)))
         splines = self._b_splines(inside, from_low, from_high)
         columns, place = splines[..., 2:-1, :], np.arange(2, self.count + 3)[:, None]
         # Each bound in turn, with distances to the knots and places of the columns counted inward from it.
@@ -75,10 +75,10 @@ class Spline(Transform):
     def _b_splines(self, past: Array, from_low: Array, from_high: Array) -> Array:
         """By the recurrence of Cox and de Boor, from x less each knot. The outer pieces go on beyond the bounds."""
         has_begun = (past[..., :-1, :] >= 0) | (from_low[..., :-1, :] <= 0)
-        splines = stored((has_begun & ((past[..., 1:, :] < 0) | (from_high[..., 1:, :] >= 0))).astype(past.dtype))
+        splines = barrier((has_begun & ((past[..., 1:, :] < 0) | (from_high[..., 1:, :] >= 0))).astype(past.dtype))
         for k in range(1, self.degree + 1):
             lower = splines * reciprocal(from_low[..., k:, :] - from_low[..., :-k, :])
-            splines = stored(past[..., : -k - 1, :] * lower[..., :-1, :] - past[..., k + 1 :, :] * lower[..., 1:, :])
+            splines = barrier(past[..., : -k - 1, :] * lower[..., :-1, :] - past[..., k + 1 :, :] * lower[..., 1:, :])
         return splines
 
 

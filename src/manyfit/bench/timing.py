@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from manyfit.batching import host, threads
+from manyfit import devices
 from manyfit.bench import workloads
+from manyfit.runtime import threads
 from manyfit.status import FitWarning
 from manyfit.workflows.stopwatch import timed
 
@@ -49,7 +50,7 @@ class Timing(NamedTuple):
     peers: dict[str, float]  # Each one's time over ours.
 
 
-def devices() -> list[Any]:
+def one_of_each_kind() -> list[Any]:
     """One of each kind."""
     return list(
         {
@@ -61,8 +62,8 @@ def devices() -> list[Any]:
 
 def cases(quick: bool) -> Iterator[Case]:
     """A quick run has a fifth of the fits, and varies the solver and precision on the first workload alone."""
-    for device, (k, (name, (fits, *size))) in product(devices(), enumerate(SIZES)):
-        dtypes = ["float64"] * host.has_64_bits(device) + ["float32"]
+    for device, (k, (name, (fits, *size))) in product(one_of_each_kind(), enumerate(SIZES)):
+        dtypes = ["float64"] * devices.has_64_bits(device) + ["float32"]
         for solver, dtype, data in product(
             SOLVERS if name in ("designs", "curves") else SOLVERS[:1], dtypes, ["host", "device"]
         ):
@@ -117,7 +118,7 @@ class Bench:
 def bandwidth(device: Any, data: str) -> float:
     """Bytes per second: of a plain sum where the data are, or of their transfer from the host to an accelerator."""
     values = np.ones(PROBE_BYTES // 4, np.float32)
-    if not host.is_accelerator(device):
+    if not devices.is_accelerator(device):
         parts = np.array_split(values.view(np.int64), threads.cores())
         return PROBE_BYTES / timed(lambda: threads.for_each(parts, np.ndarray.max, len(parts)))[2]
     put = partial(jax.device_put, values, device)

@@ -8,10 +8,10 @@ from typing import Any
 
 import jax
 
-from manyfit.batching import threads
 from manyfit.bench import timing
 from manyfit.cli import writing
 from manyfit.plots import bench as plots
+from manyfit.runtime import threads
 from manyfit.tables import lines_of
 
 KEY = """

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manyfit.batching.columns import Dictionary
 from manyfit.cli import dates, numbers
 from manyfit.cli.sheet import Column, Sheet, literal
 from manyfit.cli.spelling import as_seen, composed, folded
+from manyfit.inputs.columns import Dictionary
 
 MISSING = ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "-", ".", "\\n"]
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from manyfit.batching import progress
 from manyfit.cli import loading, writing
 from manyfit.frontends.table import arguments_of
+from manyfit.runtime import progress
 from manyfit.workflows.comparison import Comparison, compare
 
 MOST_VALUES = 2**28

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 from manyfit.cli.spelling import folded
-from manyfit.labels import nearest
+from manyfit.inputs.labels import nearest
 
 SEPARATORS = (",", ";", "\t", "|")
 SPACES = " \t\n\u00a0\u202f\ufeff"

@@ -11,13 +11,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from manyfit import extras
-from manyfit.batching import codes
-from manyfit.batching.columns import Dictionary
-from manyfit.batching.floats import as_floats
 from manyfit.cli import dates, files, totals
 from manyfit.cli.cells import MISSING, Cells
 from manyfit.cli.sheet import Sheet
 from manyfit.frontends.formula import Formula
+from manyfit.inputs import codes
+from manyfit.inputs.columns import Dictionary
+from manyfit.inputs.floats import as_floats
 from manyfit.tables import printable
 
 Table = dict[str, np.ndarray | Dictionary]

@@ -10,10 +10,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from manyfit.batching import codes
 from manyfit.cli import files
 from manyfit.cli.header import SEPARATORS
 from manyfit.cli.sheet import literal
+from manyfit.inputs import codes
 from manyfit.plots.panels import pyplot
 from manyfit.results.frames import Text
 

@@ -20,8 +20,8 @@ import numpy as np
 
 from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, Scope, require_within_limit
 from manyfit.bases.categories import Categorical
+from manyfit.bases.column_spec import Monomial
 from manyfit.bases.fourier import Fourier
-from manyfit.bases.layout import Monomial
 from manyfit.bases.orthogonal import Orthogonal
 from manyfit.bases.splines import Spline
 from manyfit.bases.transform import Transform

@@ -9,13 +9,13 @@ import numpy as np
 from manyfit import extras
 from manyfit.bases.basis import Basis
 from manyfit.bases.design import Plan
-from manyfit.batching.inputs import Predictors
-from manyfit.batching.learning import fixed_plan, plan_for
-from manyfit.batching.response import Response
 from manyfit.calls import with_defaults
 from manyfit.fitting import fit_quietly
-from manyfit.labels import nearest
-from manyfit.solvers.method import Method
+from manyfit.inputs.labels import nearest
+from manyfit.inputs.predictors import Predictors
+from manyfit.inputs.response import Response
+from manyfit.learning import fixed_plan, plan_for
+from manyfit.methods import Method
 from manyfit.status import Status, warn_of_failures
 
 ALWAYS = ("coef", "stderr", "pvalue", "r2", "nobs", "status")

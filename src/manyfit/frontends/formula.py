@@ -15,10 +15,10 @@ from manyfit.bases.fourier import fourier
 from manyfit.bases.orthogonal import chebyshev, legendre
 from manyfit.bases.powers import linear, poly
 from manyfit.bases.splines import spline
-from manyfit.batching import response as responses
 from manyfit.frontends import coding, syntax
 from manyfit.frontends.syntax import Call, Chain, Name
-from manyfit.labels import nearest
+from manyfit.inputs import response as responses
+from manyfit.inputs.labels import nearest
 
 MOST_FACTORS = 10  # In one interaction.
 MOST_STEPS = 50 * MAX_COLUMNS  # Terms made on the way, however many of them are repeats.

@@ -7,15 +7,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from manyfit.batching import arguments, columns, shapes
-from manyfit.batching.conversion import Values, as_values, side_by_side
-from manyfit.batching.groups import Groups, Keys
-from manyfit.batching.inputs import Predictors
-from manyfit.batching.learning import plan_for
-from manyfit.batching.matching import Axis, Matcher, axes_of
 from manyfit.fitting import fit_quietly, warned
 from manyfit.frontends.formula import Formula
-from manyfit.labels import nearest
+from manyfit.inputs import arguments, columns, shapes
+from manyfit.inputs.arrays import Values, as_values, side_by_side
+from manyfit.inputs.keys import Groups, Keys
+from manyfit.inputs.labels import nearest
+from manyfit.inputs.matching import Axis, Matcher, axes_of
+from manyfit.inputs.predictors import Predictors
+from manyfit.learning import plan_for
 from manyfit.results.fit import Fit
 from manyfit.results.labelled import LabelledFit
 
@@ -64,7 +64,7 @@ class TableFit(LabelledFit):
 
     def _predictors(self, x: Any) -> Any:
         table = columns.as_mapping(x)
-        if self._design.layout.columns or self._model.predictors != (ROW,) or not isinstance(table, Mapping):
+        if self._design.spec.columns or self._model.predictors != (ROW,) or not isinstance(table, Mapping):
             return x
         column = next(iter(table.values()))
         return {ROW: np.zeros(len(getattr(column, "places", column)))}

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from manyfit.arithmetic.readings import Reading
+from manyfit.arithmetic.encoded import EncodedArray
 from manyfit.arithmetic.twofold import Twofold, exponent_of, join, times_power_of_two
+from manyfit.bases.column_spec import ColumnSpec
 from manyfit.bases.design import Design
 from manyfit.bases.evaluation import Sized, apply_transforms, sized
-from manyfit.bases.layout import Layout
 
 
 class ExactColumns(NamedTuple):
@@ -26,13 +26,13 @@ class ExactColumns(NamedTuple):
 
 
 def exact_columns(
-    design: Design, predictors: tuple[Reading, ...], origin: Array, used: Array, *, lowered: bool
+    design: Design, predictors: tuple[EncodedArray, ...], origin: Array, used: Array, *, lowered: bool
 ) -> ExactColumns:
     """`predictors` are (k, rows), `origin` is (atoms,) and `used` is (rows,).
 
     Columns with no shifted factor are `lowered` by their value at the origin, or else left raw.
     """
-    layout = design.layout
+    spec = design.spec
     factors, errors, origins = _factors(design, predictors, origin, used)
     atom_exponent = _exponent(factors, errors).at[-1].set(0)
     factors, errors, origins = scaled((factors, errors, origins), -atom_exponent[:, None])
@@ -41,21 +41,21 @@ def exact_columns(
         (so_far, error), factor = columns, factors.pick(index)
         return (so_far.times(factor), Sized(so_far.values, error).times(Sized(factor.values, errors[index])).size), None
 
-    first, *rest = layout.factors
+    first, *rest = spec.factors
     columns, error = factors.pick(first), errors[first]
     if rest:
         (columns, error), _ = lax.scan(multiply, (columns, error), jnp.asarray(np.stack(rest)))
-    expansion = _expansion(layout, origins[:, 0])
-    error += 4 * jnp.finfo(layout.dtype).eps ** 2 * abs(columns.values.high)
-    if lowered and any(layout.unshifted):
-        shift = expansion[0, :, None].map(lambda part: jnp.where(np.array(layout.unshifted)[:, None] & used, part, 0))
+    expansion = _expansion(spec, origins[:, 0])
+    error += 4 * jnp.finfo(spec.dtype).eps ** 2 * abs(columns.values.high)
+    if lowered and any(spec.unshifted):
+        shift = expansion[0, :, None].map(lambda part: jnp.where(np.array(spec.unshifted)[:, None] & used, part, 0))
         columns = Sized(columns.values + shift, columns.size)
 
     exponent = _exponent(columns, error)
     columns, error = scaled((columns, error), -exponent[:, None])
     expansion = scaled(expansion, exponent[:, None] - exponent)
     return ExactColumns(
-        columns.values, columns.size, error, expansion, exponent + atom_exponent[layout.factors].sum(0, dtype=jnp.int32)
+        columns.values, columns.size, error, expansion, exponent + atom_exponent[spec.factors].sum(0, dtype=jnp.int32)
     )
 
 
@@ -69,14 +69,14 @@ def _exponent(columns: Sized, error: Array) -> Array:
 
 
 def _factors(
-    design: Design, predictors: tuple[Reading, ...], origin: Array, used: Array
+    design: Design, predictors: tuple[EncodedArray, ...], origin: Array, used: Array
 ) -> tuple[Sized, Array, Twofold]:
     """Each atom as it enters products, its error and its origin. A last atom is the constant 1."""
-    layout, info, atoms = design.layout, jnp.finfo(design.layout.dtype), design.layout.atoms
+    spec, info, atoms = design.spec, jnp.finfo(design.spec.dtype), design.spec.atoms
     pieces = [*map(sized, predictors), *apply_transforms(design, predictors, exactly=True)]
     sources = np.array([atom.source for atom in atoms], np.int32)
-    shifts = jnp.zeros(sum(len(piece.size) for piece in pieces), layout.dtype)
-    shifts = shifts.at[sources].set(jnp.where(np.array(layout.shiftable, bool), origin, 0))
+    shifts = jnp.zeros(sum(len(piece.size) for piece in pieces), spec.dtype)
+    shifts = shifts.at[sources].set(jnp.where(np.array(spec.shiftable, bool), origin, 0))
     cut = jnp.split(shifts[:, None], np.cumsum([len(piece.size) for piece in pieces[:-1]], dtype=int))
     # Predictors are shifted while still in ticks, where that is exact.
     shifted = [
@@ -93,51 +93,49 @@ def _factors(
     magnitude = abs(raw.high)
     error = info.eps**2 * (2 * abs(values.high) + where([a.transform is not None for a in atoms], size))
     error += jnp.where(magnitude > 0, info.tiny, 0)
-    if layout.dtype == np.float32:
+    if spec.dtype == np.float32:
         # Two such floats cannot hold every wide input, and the promise is about functions evaluated in float64.
         rounded = [atom.transform is not None and not atom.is_exact for atom in atoms]
         error += info.eps**2 * where([atom.unit.wide for atom in atoms], magnitude)
         error += info.eps * where(rounded, magnitude + where([not a.reads_all_digits for a in atoms], size))
 
-    one = jnp.ones((1, len(used)), layout.dtype)
+    one = jnp.ones((1, len(used)), spec.dtype)
     factors, error = jax.tree.map(
         lambda part, last: jnp.where(used, jnp.concatenate([part, last]), 0),
         (Sized(values, size), error),
         (Sized(Twofold.of(one), 0 * one), 0 * one),
     )
-    return factors, error, _origins(layout, origin)[:, None]
+    return factors, error, _origins(spec, origin)[:, None]
 
 
-def exact_map(layout: Layout, origin: Array) -> Twofold:
+def exact_map(spec: ColumnSpec, origin: Array) -> Twofold:
     """(size, size): from working coefficients about `origin` to raw ones."""
-    return _expansion(layout, _origins(layout, origin))
+    return _expansion(spec, _origins(spec, origin))
 
 
-def _origins(layout: Layout, origin: Array) -> Twofold:
+def _origins(spec: ColumnSpec, origin: Array) -> Twofold:
     """As numbers, and then the constant's."""
     origins = Twofold.of(jnp.append(origin, jnp.ones((), origin.dtype)))
-    if all(atom.unit.scale == 1 for atom in layout.atoms):
+    if all(atom.unit.scale == 1 for atom in spec.atoms):
         return origins
-    return join([*(atom.unit.scaled(origins[k : k + 1]) for k, atom in enumerate(layout.atoms)), origins[-1:]], 0)
+    return join([*(atom.unit.scaled(origins[k : k + 1]) for k, atom in enumerate(spec.atoms)), origins[-1:]], 0)
 
 
-def _expansion(layout: Layout, origins: Twofold) -> Twofold:
-    """`layout.expansion` as a whole matrix, for origins that end with the constant's."""
-    identity = Twofold.of(jnp.eye(layout.size, dtype=origins.high.dtype))
-    return jax.tree.map(
-        lambda whole, part: whole.at[layout.expansion.rows].set(part), identity, _entries(layout, origins)
-    )
+def _expansion(spec: ColumnSpec, origins: Twofold) -> Twofold:
+    """`spec.expansion` as a whole matrix, for origins that end with the constant's."""
+    identity = Twofold.of(jnp.eye(spec.size, dtype=origins.high.dtype))
+    return jax.tree.map(lambda whole, part: whole.at[spec.expansion.rows].set(part), identity, _entries(spec, origins))
 
 
-def expansion_at(layout: Layout, origins: Twofold) -> Twofold:
-    """As `Layout.expansion_at`, for origins of (atoms, fits) that are numbers already."""
+def expansion_at(spec: ColumnSpec, origins: Twofold) -> Twofold:
+    """As `ColumnSpec.expansion_at`, for origins of (atoms, fits) that are numbers already."""
     one = Twofold.of(jnp.ones((1, origins.high.shape[1]), origins.high.dtype))
-    return jax.vmap(partial(_entries, layout), -1, -1)(join([origins, one], 0))
+    return jax.vmap(partial(_entries, spec), -1, -1)(join([origins, one], 0))
 
 
-def _entries(layout: Layout, origins: Twofold) -> Twofold:
-    (_, factor, index), dtype = layout.expansion, origins.high.dtype
-    if layout.is_plain:
+def _entries(spec: ColumnSpec, origins: Twofold) -> Twofold:
+    (_, factor, index), dtype = spec.expansion, origins.high.dtype
+    if spec.is_plain:
         return join([origins[-1:], -origins[:-1]], 0)[None]
     start = Twofold(*(part.astype(dtype) for part in (factor, factor - factor.astype(dtype))))
     return lax.scan(lambda value, level: (value * origins[level], None), start, index)[0]

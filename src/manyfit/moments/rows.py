@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from manyfit.arithmetic.readings import Reading
-from manyfit.arithmetic.stacked import stored
+from manyfit.arithmetic.encoded import EncodedArray
+from manyfit.arithmetic.stacked import barrier
 from manyfit.bases.design import Design
 from manyfit.bases.evaluation import apply_transforms
 
@@ -31,13 +31,13 @@ class Output(NamedTuple):
 class Rows:
     """Inputs of (fits, rows, k), where k is 1 but for a design matrix. A shared one has one fit."""
 
-    predictors: tuple[Reading, ...]
-    y: Reading
-    weights: Reading | None = None
+    predictors: tuple[EncodedArray, ...]
+    y: EncodedArray
+    weights: EncodedArray | None = None
     outputs: tuple[Output, ...] | None = None  # The transforms, if they were applied beforehand.
     skip: Any = None  # (fits,): leading rows that belong to another segment.
 
-    def turned(self, widest: int = 0) -> Rows:
+    def transposed(self, widest: int = 0) -> Rows:
         """With the rows along the last axis, as all arithmetic has them.
 
         A matrix of up to `widest` columns is taken apart instead, which spares storing its transpose.
@@ -45,7 +45,7 @@ class Rows:
         predictors = self.predictors
         if predictors and 1 < (width := (matrix := predictors[0]).values.shape[-1]) <= widest:
             predictors = tuple(matrix.holding(matrix.values[..., k : k + 1]) for k in range(width))
-        predictors, y, weights = turn((predictors, self.y, self.weights))
+        predictors, y, weights = transpose((predictors, self.y, self.weights))
         return Rows(predictors, y, weights, self.outputs, self.skip)
 
     def every(self, step: int) -> Rows:
@@ -57,7 +57,7 @@ class Rows:
         return Rows(predictors, y, weights, outputs)
 
 
-class Screen(NamedTuple):
+class RowMask(NamedTuple):
     """Masks and weights of (..., 1, rows)."""
 
     used: Array
@@ -71,11 +71,11 @@ class Screen(NamedTuple):
         return self.keep(values if self.weights is None else values * self.weights)
 
 
-def turn(inputs: Any) -> Any:
+def transpose(inputs: Any) -> Any:
     return jax.tree.map(lambda array: array.swapaxes(-1, -2), inputs)
 
 
-def transform_rows(design: Design, predictors: Sequence[Reading]) -> tuple[Output, ...]:
+def transform_rows(design: Design, predictors: Sequence[EncodedArray]) -> tuple[Output, ...]:
     """Apply the transforms to turned predictors."""
     return tuple(
         Output(values.high, jnp.where(jnp.isfinite(size), size, 0).max(-1))
@@ -83,24 +83,24 @@ def transform_rows(design: Design, predictors: Sequence[Reading]) -> tuple[Outpu
     )
 
 
-def transform_shared(design: Design, predictors: Sequence[Reading]) -> tuple[Output, ...]:
-    return transform_rows(design, turn(predictors))
+def transform_shared(design: Design, predictors: Sequence[EncodedArray]) -> tuple[Output, ...]:
+    return transform_rows(design, transpose(predictors))
 
 
-def screen(rows: Rows, outputs: Sequence[Array] = ()) -> Screen:
+def row_mask(rows: Rows, outputs: Sequence[Array] = ()) -> RowMask:
     """Tell the rows in use, and those among them that make a fit invalid. `rows` is turned."""
     weights = None if rows.weights is None else rows.weights.rounded()
     given = [reading.rounded() for reading in (*rows.predictors, rows.y)]
     bulk = _bulk(given if weights is None else [*given, weights])
     if sum(piece.shape[-2] for piece in given) > FEW_COLUMNS:
-        bulk = stored(bulk)
+        bulk = barrier(bulk)
     used = bulk == bulk if len(given) > 1 or weights is not None else given[0] == given[0]
     sound = (bulk + _bulk(outputs) if outputs else bulk) < jnp.inf
     if weights is not None:
         used, sound = used & (weights != 0), sound & (weights > 0)
     if rows.skip is not None:
         used &= jnp.arange(used.shape[-1]) >= rows.skip[..., None, None]
-    return Screen(used, used & ~sound, weights)
+    return RowMask(used, used & ~sound, weights)
 
 
 def stand_ins(inputs: Any, used: Array) -> Any:

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from manyfit.arithmetic.stacked import stored
-from manyfit.arithmetic.sums import Summing
+from manyfit.arithmetic.stacked import barrier
+from manyfit.arithmetic.sums import Ops
 from manyfit.bases.design import Design
 from manyfit.moments.rows import Rows
 from manyfit.moments.summary import Pass, prepare, weighted_columns
@@ -41,18 +41,18 @@ def census_entries(design: Design, rows: Rows, codes: Array) -> Entries:
 def product_entries(design: Design, rows: Rows, codes: Array, means: Array, spare: Array) -> Entries:
     """The cross-products about the `means` of y and the atoms, then any log of the weight and squared sizes."""
     own, own_spare = (table.at[codes].get(mode="clip", wrap_negative_indices=False) for table in (means, spare))
-    ready, own = _prepared(design, rows), stored(own)
+    ready, own = _prepared(design, rows), barrier(own)
     pieces = [piece[..., 0] for piece in weighted_columns(design, ready, own[:, 1:].T, own[:, 0])]
-    columns, width = stored(_in_vectors(pieces)), sum(piece.shape[1] for piece in pieces)
+    columns, width = barrier(_in_vectors(pieces)), sum(piece.shape[1] for piece in pieces)
     products = [columns[:, k : k + 1] * columns[:, : _rounded_up(k + 1)] for k in range(rows.weights is None, width)]
-    in_use = ready.screen
+    in_use = ready.row_mask
     more = [] if in_use.weights is None else [in_use.keep(jnp.log(in_use.weights))[..., 0]]
     more += [in_use.weigh(size[..., None] ** 2)[..., 0] for size in ready.sizes]
     return Entries(_in_vectors(products + more), codes, own_spare)
 
 
 def places_of_products(width: int, is_weighted: bool) -> tuple[np.ndarray, int]:
-    """Where each of `Summary.products` lies among those entries, and where they end.
+    """Where each of `Moments.products` lies among those entries, and where they end.
 
     Without weights the first is left out, being the number of rows.
     """
@@ -62,7 +62,7 @@ def places_of_products(width: int, is_weighted: bool) -> tuple[np.ndarray, int]:
 
 
 def _prepared(design: Design, rows: Rows) -> Pass:
-    return prepare(design, jax.tree.map(lambda array: array[:, None], rows), Summing.IN_ORDER)
+    return prepare(design, jax.tree.map(lambda array: array[:, None], rows), Ops.IN_ORDER)
 
 
 def _rounded_up(count: int) -> int:

@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from manyfit.arithmetic.stacked import in_vectors, stored, take
-from manyfit.arithmetic.sums import Summing
+from manyfit.arithmetic.stacked import barrier, in_vectors, take
+from manyfit.arithmetic.sums import Ops
 from manyfit.bases.design import Design
 from manyfit.moments.merging import Sums, split, summary_of
 from manyfit.moments.rows import Rows
-from manyfit.moments.summary import Summary, prepare, weighted_columns
+from manyfit.moments.summary import Moments, prepare, weighted_columns
 
 STRIDE = 4  # A sliding sum first adds rows this far apart, which reads whole vectors, and then neighbouring totals.
 COUNT_BITS = 8  # One integer counts rows in use in these bits, and invalid ones in those above.
@@ -47,10 +47,10 @@ class _Terms(NamedTuple):
     log_weight: Array
 
 
-def summarise_tiles(design: Design, tile: Tile) -> Summary:
+def summarise_tiles(design: Design, tile: Tile) -> Moments:
     """The summary of each window, tile after tile."""
     count, width = tile.head.y.values.shape[:2]
-    origins, core = split(design, stored(tile.core.T))
+    origins, core = split(design, barrier(tile.core.T))
     core = jax.tree.map(lambda sums: sums[..., None], core)
     terms = _of_each_row(design, tile, origins, has_logs=len(core.counts) > 2)
     counts = _totals(tile, terms.counts, 0)
@@ -70,7 +70,7 @@ def _totals(tile: Tile, terms: Array, of_core: Any, decay: Array | None = None) 
     place = np.arange(2 * width)
 
     def picked(sums: Array, places: Array | None) -> Array:
-        return stored(sums) if places is None else jnp.take_along_axis(stored(sums), places[None], -1, mode="clip")
+        return barrier(sums) if places is None else jnp.take_along_axis(barrier(sums), places[None], -1, mode="clip")
 
     # What is left of the core's weight in each window.
     left = (
@@ -80,7 +80,7 @@ def _totals(tile: Tile, terms: Array, of_core: Any, decay: Array | None = None) 
     )
     if tile.heads is None:
         return of_core * left + _sliding(terms, decay)
-    head, tail = stored((jnp.where(place < width, terms, 0), jnp.where(place > width, terms, 0)))
+    head, tail = barrier((jnp.where(place < width, terms, 0), jnp.where(place > width, terms, 0)))
     before = _sliding(head, None if decay is None else jnp.where(place > width, 1, decay))
     after = _sliding(tail, decay)
     return (picked(before, width - 1 - tile.heads) + of_core) * left + picked(after, tile.tails)
@@ -97,8 +97,8 @@ def _sliding(terms: Any, decay: Array | None) -> Array:
             total = (total if factors is None else total * factors[..., k : k + length]) + values[..., k : k + length]
         return total
 
-    step_decay = None if decay is None else stored(reduce(jnp.multiply, (jnp.roll(decay, k, -1) for k in range(step))))
-    strided = stored(added(terms, range(0, width, step), width + step, step_decay))
+    step_decay = None if decay is None else barrier(reduce(jnp.multiply, (jnp.roll(decay, k, -1) for k in range(step))))
+    strided = barrier(added(terms, range(0, width, step), width + step, step_decay))
     return added(strided, range(1, step + 1), width, None if decay is None else decay[..., width - step :])
 
 
@@ -108,16 +108,16 @@ def _of_each_row(design: Design, tile: Tile, origins: Array, has_logs: bool) -> 
     place = np.arange(2 * width)
     is_outside = (place < width - tile.reach[:, None]) | (place == width)
     rows = jax.tree.map(
-        lambda head, tail: stored(jnp.concatenate([in_vectors(head), in_vectors(tail)], 1)), tile.head, tile.tail
+        lambda head, tail: barrier(jnp.concatenate([in_vectors(head), in_vectors(tail)], 1)), tile.head, tile.tail
     )
     rows = jax.tree.map(lambda array: array.reshape(is_outside.size, 1, -1), rows)
-    ready = prepare(design, replace(rows, skip=stored(is_outside.astype(jnp.int32)).ravel()), Summing.IN_ORDER)
-    in_use, origins = ready.screen, origins.repeat(2 * width, 1)
+    ready = prepare(design, replace(rows, skip=barrier(is_outside.astype(jnp.int32)).ravel()), Ops.IN_ORDER)
+    in_use, origins = ready.row_mask, origins.repeat(2 * width, 1)
     assert in_use.invalid is not None
 
     def joined(pieces: list[Array]) -> Array:
         parts = [piece[..., 0].T.reshape(-1, count, 2 * width) for piece in pieces]
-        return stored(jnp.concatenate(parts)) if parts else jnp.zeros((0, count, 2 * width), origins.dtype)
+        return barrier(jnp.concatenate(parts)) if parts else jnp.zeros((0, count, 2 * width), origins.dtype)
 
     columns = joined(weighted_columns(design, ready, origins[:-1], origins[-1]))
     first, second = np.triu_indices(len(columns))

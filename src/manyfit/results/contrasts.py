@@ -16,17 +16,18 @@ from jax import Array, lax
 
 from manyfit.arithmetic.sums import exact_row_sum
 from manyfit.arithmetic.twofold import Twofold, exponent_of, join
-from manyfit.bases.layout import Layout
-from manyfit.batching.backend import choose_like
-from manyfit.batching.floats import as_floats
-from manyfit.batching.matching import Axis, axes_of
-from manyfit.batching.task import Task
-from manyfit.labels import nearest, text_of
+from manyfit.bases.column_spec import ColumnSpec
+from manyfit.covariance import sandwich
+from manyfit.inputs.floats import as_floats
+from manyfit.inputs.labels import nearest, text_of
+from manyfit.inputs.matching import Axis, axes_of
 from manyfit.moments.exact import exact_map, scaled
 from manyfit.results import probability
 from manyfit.results.curves import Curve
 from manyfit.results.guarded import product, ratio
-from manyfit.solvers import gram_schmidt, sandwich
+from manyfit.runtime.backend import Task
+from manyfit.runtime.choice import choose_like
+from manyfit.solvers.qr import gram_schmidt
 from manyfit.solvers.solution import Solution
 
 
@@ -39,7 +40,7 @@ class Test(NamedTuple):
 
 
 def run(
-    layout: Layout,
+    spec: ColumnSpec,
     names: Sequence[str],
     solution: Solution,
     sigma: Any,
@@ -48,7 +49,7 @@ def run(
     match: Callable[[Any, str, tuple[Axis, ...]], Any],
 ) -> Test:
     """`match` lines a labelled value up with the fits."""
-    (geometry, estimate), batch = solution, solution.estimate.status.shape
+    (factorization, estimate), batch = solution, solution.estimate.status.shape
     matrix, is_joint = _as_matrix(contrast, names)
     value = match(value, "value", (axes_of(contrast)[:1] or (Axis(),)) * is_joint)
     values, wanted = as_floats(value, "value"), (*batch, len(matrix)) if is_joint else batch
@@ -59,14 +60,14 @@ def run(
     independent = _independent_rows(matrix, values)
 
     backend = choose_like(estimate.working, [values])
-    arrays = (Curve.of(solution, with_factor=True), geometry.unit_stderr, values)
+    arrays = (Curve.of(solution, with_factor=True), factorization.unit_stderr, values)
     operands = jax.tree.map(lambda array: backend.operand(array, batch, array.ndim - len(batch)), arrays)
-    arguments = (layout, matrix.astype(backend.dtype), independent, *operands)
-    task = Task(_test_each, arguments, 16 * (len(matrix) + 1) * (layout.size + 1) ** 2)
+    arguments = (spec, matrix.astype(backend.dtype), independent, *operands)
+    task = Task(_test_each, arguments, 16 * (len(matrix) + 1) * (spec.size + 1) ** 2)
     estimates, root = backend.deliver(backend.run([task], prod(batch)), batch)
 
     root, count = ratio(root, sigma), int(independent.sum())
-    pvalue = probability.tail(root, count, geometry.nobs - geometry.rank)
+    pvalue = probability.tail(root, count, factorization.nobs - factorization.rank)
     return Test(estimates, product(root, root), pvalue) if is_joint else Test(estimates[..., 0][()], root, pvalue)
 
 
@@ -111,23 +112,23 @@ def _independent_rows(matrix: np.ndarray, values: Any) -> np.ndarray:
     return independent
 
 
-def _test_each(layout: Layout, matrix: Array, independent: Array, *of_fits: Any) -> tuple[Array, Array]:
+def _test_each(spec: ColumnSpec, matrix: Array, independent: Array, *of_fits: Any) -> tuple[Array, Array]:
     fits = max(map(len, jax.tree.leaves(of_fits)))
     of_fits = jax.tree.map(lambda array: jnp.broadcast_to(array, (fits, *array.shape[1:])), of_fits)
-    return jax.vmap(partial(_test_one, layout, matrix, independent))(*of_fits)
+    return jax.vmap(partial(_test_one, spec, matrix, independent))(*of_fits)
 
 
 def _test_one(
-    layout: Layout, matrix: Array, independent: Array, curve: Curve, unit_stderr: Array, value: Array
+    spec: ColumnSpec, matrix: Array, independent: Array, curve: Curve, unit_stderr: Array, value: Array
 ) -> tuple[Array, Array]:
     """The estimates, and for sigma = 1 the t statistic or the root of F."""
     is_usable, curve = jnp.isfinite(curve.working).all(), jax.tree.map(jnp.nan_to_num, curve)
-    to_reported = exact_map(layout, curve.origin)[-layout.reported :].map(jnp.transpose)
+    to_reported = exact_map(spec, curve.origin)[-spec.reported :].map(jnp.transpose)
     working = exact_row_sum(to_reported[None] * matrix[:, None])
     stack = exact_row_sum(working[:, None] * jnp.concatenate([curve.factor.T, curve.working[None]]))
-    estimate = stack[:, -1] + layout.response.scaled(Twofold.of(curve.level)) * (matrix[:, 0] * layout.intercept)
+    estimate = stack[:, -1] + spec.response.scaled(Twofold.of(curve.y_shift)) * (matrix[:, 0] * spec.intercept)
 
-    kept = jnp.arange(layout.reported) < curve.rank
+    kept = jnp.arange(spec.reported) < curve.rank
     along, null = (jnp.where(mask, abs(stack.high[:, :-1]), 0).max(1) for mask in (kept, ~kept))
     open_terms = ((matrix != 0) & jnp.isnan(unit_stderr)).sum(1)
     determined = is_usable & ((open_terms == 0) | (open_terms > 1) & (null <= along))

@@ -12,19 +12,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from manyfit.arithmetic.readings import Reading
+from manyfit.arithmetic.encoded import EncodedArray
 from manyfit.arithmetic.sums import row_sum
 from manyfit.bases.design import Design
 from manyfit.bases.evaluation import columns_about, combine
-from manyfit.moments.rows import Rows, screen, stand_ins, turn
-from manyfit.solvers.promise import epsilon
+from manyfit.moments.rows import Rows, row_mask, stand_ins, transpose
 from manyfit.solvers.solution import Solution
+from manyfit.solvers.tolerances import epsilon
 
 
 class Curve(NamedTuple):
     origin: Any
     working: Any
-    level: Any
+    y_shift: Any
     factor: Any = None  # With `rank`, where the kernel needs it or some fit may be rank-deficient.
     rank: Any = None
     meat: Any = None  # With `blind`, for a robust covariance; see `Sandwich`.
@@ -34,15 +34,15 @@ class Curve(NamedTuple):
 
     @staticmethod
     def of(solution: Solution, *, with_factor: bool) -> "Curve":
-        geometry, estimate = solution
-        more = (geometry.factor, geometry.rank, *(estimate.sandwich or ())[:2]) if with_factor else ()
-        return Curve(geometry.origin, estimate.working, estimate.level, *more)
+        factorization, estimate = solution
+        more = (factorization.factor, factorization.rank, *(estimate.sandwich or ())[:2]) if with_factor else ()
+        return Curve(factorization.origin, estimate.working, estimate.y_shift, *more)
 
 
 class Inputs(NamedTuple):
-    predictors: tuple[Reading, ...]
-    y: Reading | None
-    weights: Reading | None
+    predictors: tuple[EncodedArray, ...]
+    y: EncodedArray | None
+    weights: EncodedArray | None
 
 
 Kernel = Callable[[Design, Curve, Inputs], Array]
@@ -50,12 +50,12 @@ Kernel = Callable[[Design, Curve, Inputs], Array]
 
 def fitted(design: Design, curve: Curve, inputs: Inputs) -> Array:
     """Predictions, or residuals if there is a y."""
-    unit, level = design.layout.response, curve.level[:, None, None]
+    unit, y_shift = design.spec.response, curve.y_shift[:, None, None]
     columns = columns_about(design, inputs.predictors, curve.origin)
     values = combine(columns, curve.working) + _nothing_of(inputs, columns)
     if curve.factor is not None:
         values = jnp.where(_variance(curve, columns)[1], values, jnp.nan)
-    return values + level * unit.scale if inputs.y is None else inputs.y.relative_to(level, unit) - values
+    return values + y_shift * unit.scale if inputs.y is None else inputs.y.relative_to(y_shift, unit) - values
 
 
 def leverage(design: Design, curve: Curve, inputs: Inputs) -> Array:
@@ -91,7 +91,7 @@ def _interval(design: Design, curve: Curve, inputs: Inputs, noise: Array | int) 
 def leave_one_out(design: Design, curve: Curve, inputs: Inputs) -> Array:
     """The mean squared error of predicting each row from all the others, as (fits, 1, 1)."""
     assert inputs.y is not None
-    in_use = screen(Rows(inputs.predictors, inputs.y, inputs.weights))
+    in_use = row_mask(Rows(inputs.predictors, inputs.y, inputs.weights))
     left = 1 - leverage(design, curve, inputs)
     # A row that alone determines part of the fit cannot be predicted without itself.
     errors = jnp.where(left > epsilon(left.dtype) ** 0.6, fitted(design, curve, inputs) / left, jnp.nan)
@@ -105,12 +105,12 @@ class Using:
 
 
 def evaluate(using: Using, design: Design, curve: Curve, inputs: Inputs) -> Array:
-    return using.kernel(design, curve, turn(inputs))
+    return using.kernel(design, curve, transpose(inputs))
 
 
 def evaluate_differentiably(using: Using, design: Design, curve: Curve, inputs: Inputs) -> Array:
     """The same, with no NaN on the way to any result that is finite."""
-    inputs = turn(inputs)
+    inputs = transpose(inputs)
     plain = lax.stop_gradient(using.kernel(design, curve, inputs))
     sound = jnp.isfinite(plain)
     curve = jax.tree.map(lambda array: jnp.where(jnp.isfinite(array), array, 0), curve)

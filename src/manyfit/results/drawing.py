@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from manyfit.arithmetic.times import GREGORIAN, MICROSECOND
-from manyfit.batching.conversion import Values
-from manyfit.batching.floats import as_floats
+from manyfit.inputs.arrays import Values
+from manyfit.inputs.floats import as_floats
 from manyfit.plots.fits import Series, draw_series, draw_spread
 from manyfit.results import printing
 from manyfit.results.model import Model

@@ -11,13 +11,13 @@ import jax
 import numpy as np
 
 from manyfit.bases.design import Design
-from manyfit.batching import arguments
-from manyfit.batching.deferred import Deferred, finish_on_reading
-from manyfit.batching.floats import as_floats
-from manyfit.batching.groups import Keys
-from manyfit.batching.matching import Axis
+from manyfit.inputs import arguments
+from manyfit.inputs.floats import as_floats
+from manyfit.inputs.keys import Keys
+from manyfit.inputs.matching import Axis
 from manyfit.results import contrasts, curves, drawing, frames, prediction, printing, probability
 from manyfit.results.correlation import correlation
+from manyfit.results.deferred import Deferred, finish_on_reading
 from manyfit.results.guarded import log, over_root, product, ratio, root, where_it_holds
 from manyfit.results.model import Model
 from manyfit.solvers.solution import Solution
@@ -63,14 +63,16 @@ class Fit:
     @property
     def rank(self) -> Any:
         """The rank of the design. Under a penalty, at most the smaller of its numbers of rows and columns."""
-        geometry = self._solution.geometry
-        is_penalised = geometry.ridge is not None or geometry.is_sparse is not None
-        return self._xp.minimum(geometry.rank, geometry.nobs) if is_penalised else _read_only(geometry.rank)
+        factorization = self._solution.factorization
+        is_penalised = factorization.ridge is not None or factorization.is_sparse is not None
+        return (
+            self._xp.minimum(factorization.rank, factorization.nobs) if is_penalised else _read_only(factorization.rank)
+        )
 
     @property
     def nobs(self) -> Any:
         """The number of rows in use."""
-        return _read_only(self._solution.geometry.nobs)
+        return _read_only(self._solution.factorization.nobs)
 
     @property
     def dof(self) -> Any:
@@ -86,7 +88,7 @@ class Fit:
     @property
     def mse(self) -> Any:
         """rss over the sum of the weights."""
-        root = over_root(self._solution.estimate.residual_norm, self._solution.geometry.weight)
+        root = over_root(self._solution.estimate.residual_norm, self._solution.factorization.weight)
         return product(root, root)
 
     @property
@@ -103,15 +105,15 @@ class Fit:
     @property
     def adj_r2(self) -> Any:
         """R², adjusted for the number of coefficients."""
-        geometry, estimate = self._solution
-        share = ratio(self.sigma, over_root(estimate.total_norm, geometry.nobs - geometry.has_constant))
+        factorization, estimate = self._solution
+        share = ratio(self.sigma, over_root(estimate.total_norm, factorization.nobs - factorization.has_constant))
         return 1 - product(share, share)
 
     @property
     def stderr(self) -> Any:
         """(..., p): the standard error of each coefficient."""
-        geometry, estimate = self._solution
-        classical = product(self._inferred(self.sigma)[..., None], geometry.unit_stderr)
+        factorization, estimate = self._solution
+        classical = product(self._inferred(self.sigma)[..., None], factorization.unit_stderr)
         return classical if estimate.sandwich is None else product(classical, estimate.sandwich.ratio)
 
     @property
@@ -119,9 +121,7 @@ class Fit:
         """(..., p, p): the covariance of the coefficients."""
         stderr = self.stderr
         # The standard errors carry the scale, to all their digits.
-        return product(
-            correlation(self._design.layout, self._solution), product(stderr[..., None], stderr[..., None, :])
-        )
+        return product(correlation(self._design.spec, self._solution), product(stderr[..., None], stderr[..., None, :]))
 
     @property
     def tvalue(self) -> Any:
@@ -159,7 +159,7 @@ class Fit:
         A vector, a name or `{name: weight}` gives a t test; a matrix, or a list of those, gives an F test.
         """
         return contrasts.run(
-            self._design.layout,
+            self._design.spec,
             self.names,
             self._solution,
             self._inferred(self.sigma),
@@ -181,10 +181,10 @@ class Fit:
     @property
     def standardized(self) -> Any:
         """(..., p): each slope per standard deviation of its column. In the intercept's place is the mean of y."""
-        geometry, estimate = self._solution
-        slopes = product(self.coef[..., self._design.layout.intercept :], geometry.deviation)
+        factorization, estimate = self._solution
+        slopes = product(self.coef[..., self._design.spec.intercept :], factorization.deviation)
         mean = where_it_holds(self.status < int(Status.EMPTY), estimate.mean)
-        return self._xp.concatenate([mean[..., None], slopes], -1) if self._design.layout.intercept else slopes
+        return self._xp.concatenate([mean[..., None], slopes], -1) if self._design.spec.intercept else slopes
 
     @property
     def steps(self) -> Any:
@@ -301,24 +301,26 @@ class Fit:
     @property
     def _deviance(self) -> Any:
         """Minus twice the Gaussian log-likelihood."""
-        geometry, estimate = self._solution
+        factorization, estimate = self._solution
         rows = self.nobs.astype(self.coef.dtype)
         per_row = 2 * log(over_root(estimate.residual_norm, rows)) + 1 + math.log(2 * math.pi)
-        return self._inferred(product(rows, per_row) - (0 if geometry.log_weight is None else geometry.log_weight))
+        return self._inferred(
+            product(rows, per_row) - (0 if factorization.log_weight is None else factorization.log_weight)
+        )
 
     @property
     def _slopes(self) -> Any:
-        return self.rank - self._solution.geometry.has_constant
+        return self.rank - self._solution.factorization.has_constant
 
     def _inferred(self, statistic: Any) -> Any:
         """NaN under a penalty, a constraint or another loss, where the classical theory does not hold."""
-        geometry = self._solution.geometry
+        factorization = self._solution.factorization
         holds = (
             self._model.is_least_squares
             and not self._model.is_decayed
-            and (geometry.ridge is None or geometry.ridge == 0)
+            and (factorization.ridge is None or factorization.ridge == 0)
         )
-        return where_it_holds(holds if geometry.is_sparse is None else holds & ~geometry.is_sparse, statistic)
+        return where_it_holds(holds if factorization.is_sparse is None else holds & ~factorization.is_sparse, statistic)
 
     def _apply(
         self, kernel: curves.Kernel, x: Any, y: Any = None, weights: Any = None, reach: Any = None, by: Any = None

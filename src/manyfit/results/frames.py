@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from manyfit import extras
-from manyfit.batching import columns
+from manyfit.inputs import columns
 from manyfit.status import Status
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from manyfit.batching import arguments
-from manyfit.batching.groups import Keys
-from manyfit.batching.matching import Axis
-from manyfit.labels import as_label, text_of
+from manyfit.inputs import arguments
+from manyfit.inputs.keys import Keys
+from manyfit.inputs.labels import as_label, text_of
+from manyfit.inputs.matching import Axis
 from manyfit.results.fit import Fit
 
 

@@ -8,11 +8,10 @@ import jax
 import numpy as np
 
 from manyfit.arithmetic.times import GREGORIAN, count_alike
-from manyfit.bases.design import Input
-from manyfit.batching.conversion import Values, as_values
-from manyfit.batching.inputs import Predictors
-from manyfit.batching.matching import Axis, Matcher
-from manyfit.batching.response import Response
+from manyfit.inputs.arrays import Values, as_values
+from manyfit.inputs.matching import Axis, Matcher
+from manyfit.inputs.predictors import Input, Predictors
+from manyfit.inputs.response import Response
 
 
 @jax.tree_util.register_static

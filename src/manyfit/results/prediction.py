@@ -11,17 +11,17 @@ import numpy as np
 
 from manyfit.arithmetic.twofold import is_twofold
 from manyfit.bases.design import Design
-from manyfit.batching import shapes
-from manyfit.batching.backend import Backend, choose_for
-from manyfit.batching.conversion import Values, as_values
-from manyfit.batching.learning import require_seen
-from manyfit.batching.operands import Operand
-from manyfit.batching.shapes import Aligned
-from manyfit.batching.task import Task
-from manyfit.batching.traced import Traced
+from manyfit.inputs import shapes
+from manyfit.inputs.arrays import Values, as_values
+from manyfit.inputs.shapes import Aligned
+from manyfit.learning import require_seen
 from manyfit.results import curves
 from manyfit.results.curves import Curve, Inputs, Kernel
 from manyfit.results.model import Model, require_calendar
+from manyfit.runtime.backend import Task
+from manyfit.runtime.choice import Backend, choose_for
+from manyfit.runtime.operands import Operand
+from manyfit.runtime.traced import Traced
 from manyfit.solvers.solution import Solution
 from manyfit.status import Status
 
@@ -40,7 +40,7 @@ def apply(request: Request, model: Model, design: Design, solution: Solution) ->
     x, owners, batch = model.reader(request.x), request.owners, solution.estimate.status.shape
     y = None if request.y is None else replace(as_values(request.y, "y"), response=model.response)
     if y:
-        require_calendar(y, design.layout.response.calendar)
+        require_calendar(y, design.spec.response.calendar)
     predictors, weights = model.read(x), None if request.weights is None else as_values(request.weights, "weights")
     # A number stands for a predictor that is held fixed.
     varying = [
@@ -156,7 +156,7 @@ def _run(
             Inputs(tuple(map(read, aligned.predictors)), read(aligned.y), read(aligned.weights)),
         )
         evaluate = curves.evaluate_differentiably if is_traced else curves.evaluate
-        fit_bytes = backend.dtype.itemsize * (aligned.rows + design.layout.size) * (1 + aligned.width)
+        fit_bytes = backend.dtype.itemsize * (aligned.rows + design.spec.size) * (1 + aligned.width)
         values = backend.run([Task(evaluate, arguments, fit_bytes)], fits)
     values = backend.deliver(values, aligned.batch)
     return [values[..., k, :] for k in range(ends)]

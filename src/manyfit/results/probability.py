@@ -9,13 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from manyfit.arithmetic import distributions
-from manyfit.batching import codes
-from manyfit.batching.backend import choose
-from manyfit.batching.floats import as_floats
-from manyfit.batching.host import Host
-from manyfit.batching.operands import for_each_fit
-from manyfit.batching.task import Task
+from manyfit.inputs import codes
+from manyfit.inputs.floats import as_floats
+from manyfit.results import distributions
+from manyfit.runtime.backend import Task
+from manyfit.runtime.choice import choose
+from manyfit.runtime.chunked import Chunked
+from manyfit.runtime.operands import for_each_fit
 
 
 def tail(root: Any, numerator: Any, denominator: Any) -> Any:
@@ -71,7 +71,7 @@ def fdr(pvalues: Any, axis: int | tuple[int, ...] | None = None) -> Any:
 def _elementwise(kernel: Callable[..., Any], dtype: np.dtype, *arguments: Any) -> Any:
     backend, shape = choose(arguments, dtype), np.broadcast_shapes(*map(np.shape, arguments))
     arrays = [array if isinstance(array, jax.Array) else np.asarray(array, dtype) for array in arguments]
-    if isinstance(backend, Host):
+    if isinstance(backend, Chunked):
         flat = for_each_fit(
             tuple(np.broadcast_to(np.asarray(a, dtype), shape).flatten() for a in arrays), math.prod(shape)
         )

@@ -13,14 +13,14 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit.arithmetic import stacked
-from manyfit.arithmetic.stacked import apply, apply_transposed, inner, multiply, norm, stored
-from manyfit.bases.layout import Layout
-from manyfit.moments.summary import Summary
+from manyfit.arithmetic.stacked import apply, apply_transposed, barrier, inner, multiply, norm
+from manyfit.bases.column_spec import ColumnSpec
+from manyfit.moments.summary import Moments
 from manyfit.solvers import cholesky
-from manyfit.solvers.promise import promise_for
 from manyfit.solvers.ridge import penalised
 from manyfit.solvers.solution import Doubt, Solution
 from manyfit.solvers.through_zero import mix
+from manyfit.solvers.tolerances import tolerances_for
 from manyfit.status import Status
 
 FEW = 6  # Up to this many coefficients, one pass that reads w once for them all is the faster step.
@@ -55,7 +55,7 @@ class GradientDescent:
             raise ValueError(f"max_steps must be a whole number from 0 to 2 billion, got {self.max_steps!r}")
 
     def settings(self, dtype: np.dtype) -> "Settings":
-        promised = promise_for(dtype).iterative
+        promised = tolerances_for(dtype).iterative
         default = promised / (100 if dtype == np.float64 else 10)
         return Settings(
             step=None if self.step is None else np.asarray(self.step, dtype),
@@ -82,26 +82,26 @@ class Settings:
     history: int = field(metadata={"static": True})  # How many losses to keep.
 
 
-class _Bowl(NamedTuple):
-    """The mean squared error `height - 2 pull·w + w·curvature·w`, and where its minimum lies."""
+class Quadratic(NamedTuple):
+    """The mean squared error `constant - 2 linear·w + w·curvature·w`, and where its minimum lies."""
 
     curvature: Array
-    pull: Array
-    height: Array
+    linear: Array
+    constant: Array
     minimum: Array
     to_slopes: Array  # From w to the reported slopes, per standard deviation of their columns.
     spread: Array  # Of y.
 
     def half_gradient(self, w: Array) -> Array:
-        return (self.curvature * w[:, None]).sum(0) - self.pull
+        return (self.curvature * w[:, None]).sum(0) - self.linear
 
     def loss(self, w: Array, half_gradient: Array) -> Array:
-        return jnp.maximum(self.height + inner(w, half_gradient - self.pull), 0)
+        return jnp.maximum(self.constant + inner(w, half_gradient - self.linear), 0)
 
     def is_within(self, tolerance: Array, w: Array, half_gradient: Array) -> Array:
         """Both the fitted values and the slopes must be near: a small gradient proves neither."""
         error = w - self.minimum
-        slopes = jnp.maximum(norm(apply(self.to_slopes, self.minimum)), promise_for(w.dtype).floor * self.spread)
+        slopes = jnp.maximum(norm(apply(self.to_slopes, self.minimum)), tolerances_for(w.dtype).floor * self.spread)
         fitted_near = abs(inner(error, half_gradient)) <= (tolerance * self.spread) ** 2
         return fitted_near & (norm(apply(self.to_slopes, error)) <= tolerance * slopes)
 
@@ -116,46 +116,46 @@ class _Walk(NamedTuple):
     losses: Array
 
 
-def solve(layout: Layout, summary: Summary, settings: Settings, ridge: Array | None) -> Solution:
+def solve(spec: ColumnSpec, summary: Moments, settings: Settings, ridge: Array | None) -> Solution:
     """Descend. The closed form gives the statistics, and the yardstick for convergence."""
-    factored = cholesky.factorise(layout, summary, ridge)
-    promise = promise_for(layout.dtype)
-    response = cholesky.response_of(layout, factored, summary)
-    closed = cholesky.respond(layout, factored, response, promise._replace(digits=promise.iterative / 2))
+    factored = cholesky.factorise(spec, summary, ridge)
+    tolerances = tolerances_for(spec.dtype)
+    response = cholesky.rhs_of(spec, factored, summary)
+    closed = cholesky.solve_rhs(spec, factored, response, tolerances._replace(digits=tolerances.iterative / 2))
 
-    summary = summary.with_origin(layout)
-    size, weight, level = layout.size, factored.geometry.weight, summary.level * layout.response.scale
+    summary = summary.with_origin(spec)
+    size, weight, y_shift = spec.size, factored.factorization.weight, summary.y_shift * spec.response.scale
     whole = summary.gram
-    gram, products = penalised(layout, whole[:size, :size], summary.origin, ridge) / weight, whole[-1, :size] / weight
-    raw = layout.map_to_working(summary.origin)
-    to_working, start = _coordinates(layout, gram, raw, level, settings.standardize)
-    to_raw = multiply(layout.map_to_reported(summary.origin), to_working)
+    gram, products = penalised(spec, whole[:size, :size], summary.origin, ridge) / weight, whole[-1, :size] / weight
+    raw = spec.map_to_working(summary.origin)
+    to_working, start = _coordinates(spec, gram, raw, y_shift, settings.standardize)
+    to_raw = multiply(spec.map_to_reported(summary.origin), to_working)
 
     curvature = inner(to_working[:, :, None], multiply(gram, to_working)[:, None])
     at_start = apply(gram, start)
-    pull = apply_transposed(to_working, products - at_start)
-    height = whole[-1, -1] / weight + inner(start, at_start - 2 * products)
+    linear = apply_transposed(to_working, products - at_start)
+    constant = whole[-1, -1] / weight + inner(start, at_start - 2 * products)
     if settings.standardize:
         root = stacked.inverse_factor(curvature)
-        minimum = apply(root, apply_transposed(root, pull))
+        minimum = apply(root, apply_transposed(root, linear))
     else:
         minimum = closed.coef
-    deviation = jnp.nan_to_num(factored.geometry.deviation)
-    spread = jnp.where(closed.total_norm > 0, closed.total_norm / jnp.sqrt(weight), abs(level))
-    bowl = _Bowl(curvature, pull, height, minimum, deviation[:, None] * to_raw[1:], spread)
+    deviation = jnp.nan_to_num(factored.factorization.deviation)
+    spread = jnp.where(closed.total_norm > 0, closed.total_norm / jnp.sqrt(weight), abs(y_shift))
+    quadratic = Quadratic(curvature, linear, constant, minimum, deviation[:, None] * to_raw[1:], spread)
 
-    walk = _descend(bowl, settings, active=(closed.status < Status.EMPTY))
+    walk = _descend(quadratic, settings, active=(closed.status < Status.EMPTY))
     working = start + apply(to_working, walk.w)
     coef = walk.w
     if settings.standardize:
-        coef = apply(to_raw, walk.w) + (start if not layout.intercept else _first(start) * level)
-        coef = coef[-layout.reported :]
-    loss = bowl.loss(walk.w, walk.half_gradient)
-    slopes = coef[layout.intercept :]
+        coef = apply(to_raw, walk.w) + (start if not spec.intercept else _first(start) * y_shift)
+        coef = coef[-spec.reported :]
+    loss = quadratic.loss(walk.w, walk.half_gradient)
+    slopes = coef[spec.intercept :]
     mse = loss if ridge is None else jnp.maximum(loss - ridge * inner(slopes, slopes) / weight, 0)
 
     usable = closed.status < Status.EMPTY
-    short = usable & ~bowl.is_within(settings.accept_at, walk.w, walk.half_gradient)
+    short = usable & ~quadratic.is_within(settings.accept_at, walk.w, walk.half_gradient)
     index = lax.broadcasted_iota(jnp.int32, walk.losses.shape, 0)
     estimate = closed._replace(
         coef=jnp.where(usable, coef, jnp.nan),
@@ -166,37 +166,37 @@ def solve(layout: Layout, summary: Summary, settings: Settings, ridge: Array | N
         steps=walk.steps,
         history=jnp.where(index < walk.steps, walk.losses, loss) if settings.history else None,
     )
-    return Solution(factored.geometry, estimate)
+    return Solution(factored.factorization, estimate)
 
 
 def _first(like: Array) -> np.ndarray:
     return stacked.per_row(np.arange(len(like)) == 0, like)
 
 
-def _coordinates(layout: Layout, gram: Array, raw: Array, level: Array, standardize: bool) -> tuple[Array, Array]:
+def _coordinates(spec: ColumnSpec, gram: Array, raw: Array, y_shift: Array, standardize: bool) -> tuple[Array, Array]:
     """The working coefficients are `start + to_working @ w`, for the w that descent moves from zero."""
     if not standardize:
-        return raw[:, -layout.reported :], -level * _first(gram[0])
-    identity = jnp.eye(layout.reported, dtype=gram.dtype).reshape(layout.reported, -1, *[1] * level.ndim)
-    if layout.intercept:
+        return raw[:, -spec.reported :], -y_shift * _first(gram[0])
+    identity = jnp.eye(spec.reported, dtype=gram.dtype).reshape(spec.reported, -1, *[1] * y_shift.ndim)
+    if spec.intercept:
         means = gram[0] * (1 - _first(gram[0]))
         directions, start = identity - identity[:, :1] * means, jnp.zeros_like(gram[0])
     else:
         mixing = mix(gram, raw[0, 1:])
-        directions, start = mixing.to_working(identity), -level * mixing.left
+        directions, start = mixing.to_working(identity), -y_shift * mixing.left
     return directions / jnp.sqrt(inner(directions, multiply(gram, directions))), start
 
 
-def _descend(bowl: _Bowl, settings: Settings, active: Array) -> _Walk:
+def _descend(quadratic: Quadratic, settings: Settings, active: Array) -> _Walk:
     if settings.step is None:
         # Two cheap upper bounds on the largest curvature.
-        row_sums, row_norms = abs(bowl.curvature).sum(0), norm(bowl.curvature)
+        row_sums, row_norms = abs(quadratic.curvature).sum(0), norm(quadratic.curvature)
         rate = 1 / jnp.minimum(row_sums.max(0), norm(row_norms))
     else:
         rate = 2 * settings.step
 
     def is_short(w: Array, half_gradient: Array) -> Array | bool:
-        return settings.stop_at is None or ~bowl.is_within(settings.stop_at, w, half_gradient)
+        return settings.stop_at is None or ~quadratic.is_within(settings.stop_at, w, half_gradient)
 
     def advance(state: tuple[Array, _Walk]) -> tuple[Array, _Walk]:
         clock, walk = state
@@ -206,20 +206,20 @@ def _descend(bowl: _Bowl, settings: Settings, active: Array) -> _Walk:
             run = jnp.where(inner(walk.half_gradient, anchor - walk.anchor) > 0, 0, run + 1)
             w = anchor + run / (run + 3) * (anchor - walk.anchor)
         if settings.history:
-            losses = lax.dynamic_update_index_in_dim(losses, bowl.loss(walk.w, walk.half_gradient), clock, 0)
-        half_gradient = bowl.half_gradient(w)
+            losses = lax.dynamic_update_index_in_dim(losses, quadratic.loss(walk.w, walk.half_gradient), clock, 0)
+        half_gradient = quadratic.half_gradient(w)
         moves = walk.active & (inner(w, w) + abs(inner(w, half_gradient)) < jnp.inf)
         w, half_gradient = jnp.where(moves, w, walk.w), jnp.where(moves, half_gradient, walk.half_gradient)
         active = moves & is_short(w, half_gradient)
         return clock + 1, _Walk(w, half_gradient, anchor, run, walk.steps + moves, active, losses)
 
-    zero, counter = jnp.zeros_like(bowl.pull), jnp.zeros(active.shape, jnp.int32)
+    zero, counter = jnp.zeros_like(quadratic.linear), jnp.zeros(active.shape, jnp.int32)
     losses = jnp.zeros((settings.history, *active.shape), zero.dtype)
-    walk = _Walk(zero, -bowl.pull, zero, zero[0], counter, active & is_short(zero, -bowl.pull), losses)
+    walk = _Walk(zero, -quadratic.linear, zero, zero[0], counter, active & is_short(zero, -quadratic.linear), losses)
     if settings.stop_at is None and not (settings.momentum or settings.history):
         # Nothing needs watching on the way, unless a fit overflows: those alone are walked again.
-        w = _plain_steps(bowl, rate, settings.max_steps)
-        half_gradient = bowl.half_gradient(w)
+        w = _plain_steps(quadratic, rate, settings.max_steps)
+        half_gradient = quadratic.half_gradient(w)
         done = active & (inner(w, w) + abs(inner(w, half_gradient)) < jnp.inf)
         walk = walk._replace(
             w=jnp.where(done, w, walk.w),
@@ -230,14 +230,16 @@ def _descend(bowl: _Bowl, settings: Settings, active: Array) -> _Walk:
     return lax.while_loop(lambda s: (s[0] < settings.max_steps) & s[1].active.any(), advance, (jnp.int32(0), walk))[1]
 
 
-def _plain_steps(bowl: _Bowl, rate: Array, count: Array) -> Array:
+def _plain_steps(quadratic: Quadratic, rate: Array, count: Array) -> Array:
     """Each step takes w to `keep @ w + add`. The loop carries the product."""
-    size = len(bowl.pull)
-    keep, add = stored((jnp.eye(size, dtype=bowl.pull.dtype)[..., None] - rate * bowl.curvature, rate * bowl.pull))
+    size = len(quadratic.linear)
+    keep, add = barrier(
+        (jnp.eye(size, dtype=quadratic.linear.dtype)[..., None] - rate * quadratic.curvature, rate * quadratic.linear)
+    )
 
     def step(product: Any) -> Any:
         w = jnp.asarray(product) + add
-        return stored(stacked.sums(*(keep[:, k] * w for k in range(size))) if size <= FEW else inner(keep, w[:, None]))
+        return barrier(stacked.sums(*(keep[:, k] * w for k in range(size))) if size <= FEW else inner(keep, w[:, None]))
 
     # Two steps a turn, so that neither has to copy its result.
     first = jnp.where(count % 2 == 1, 0, -add)

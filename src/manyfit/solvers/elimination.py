@@ -11,68 +11,73 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit.arithmetic import stacked
-from manyfit.arithmetic.stacked import inner, norm, stored
+from manyfit.arithmetic.stacked import barrier, inner, norm
 from manyfit.arithmetic.twofold import Twofold, join, matrix_product
-from manyfit.bases.layout import Layout
+from manyfit.bases.column_spec import ColumnSpec
 from manyfit.moments.deviations import deviations
 from manyfit.moments.exact import exact_map
 from manyfit.moments.exact_summary import ExactSummary, exponent_limit
 from manyfit.solvers import rank
-from manyfit.solvers.promise import RANK_CENTRED, RANK_RAW, epsilon, least_square, promise_for, rounding_in_y
 from manyfit.solvers.ridge import is_unpenalised
-from manyfit.solvers.solution import Doubt, Estimate, Geometry, Solution, code
+from manyfit.solvers.solution import Doubt, Estimate, Factorization, Solution, where_int32
+from manyfit.solvers.tolerances import (
+    RANK_CENTRED,
+    RANK_RAW,
+    epsilon,
+    rounding_in_y,
+    tolerances_for,
+    underflow_threshold,
+)
 from manyfit.status import Status
 
 RESOLUTION = 8  # Residuals within this many epsilons of their terms are lost in the cross-products.
 EVEN_WEIGHTS = 1e4  # Beyond this mean weight times mean inverse weight, light rows may hide from the sums.
 
 
-def solve(layout: Layout, summary: ExactSummary, ridge: Array | None) -> Solution:
+def solve(spec: ColumnSpec, summary: ExactSummary, ridge: Array | None) -> Solution:
     """The arguments have their fits first, and the result has them last."""
-    sums, origin, stored_level = stored(stacked.fits_last(summary))
-    size, count, eps, promise = layout.size, layout.reported, epsilon(layout.dtype), promise_for(layout.dtype)
+    sums, origin, stored_level = barrier(stacked.fits_last(summary))
+    size, count, eps, tolerances = spec.size, spec.reported, epsilon(spec.dtype), tolerances_for(spec.dtype)
     ridge = None if ridge is None else jnp.broadcast_to(ridge, stored_level.shape)
-    expansion = stored(jax.vmap(exact_map, (None, -1), -1)(layout, origin))
-    level, gram = layout.response.scaled(Twofold.of(stored_level)), sums.products
+    expansion = barrier(jax.vmap(exact_map, (None, -1), -1)(spec, origin))
+    y_shift, gram = spec.response.scaled(Twofold.of(stored_level)), sums.products
     weight, sizes, errors = gram.high[0, 0], jnp.sqrt(sums.sizes), jnp.sqrt(sums.errors)
     squares, totals = gram.map(stacked.diagonal), gram[0]
-    centred = stored(jnp.sqrt(jnp.maximum((squares - totals * (totals / totals[0])).high, 0)))
+    centred = barrier(jnp.sqrt(jnp.maximum((squares - totals * (totals / totals[0])).high, 0)))
 
-    start = stored(_table(layout, gram, expansion, level, ridge, is_absent=sizes == 0))
-    lengths = stored(jnp.sqrt(abs(stacked.diagonal(start.high[:, : size + 1]))))
+    start = barrier(_table(spec, gram, expansion, y_shift, ridge, is_absent=sizes == 0))
+    lengths = barrier(jnp.sqrt(abs(stacked.diagonal(start.high[:, : size + 1]))))
     noise = eps * (RANK_RAW * sizes + RANK_CENTRED * centred)[:size]
     is_constant = stacked.index_of(noise) == 0
-    noise = jnp.where(
-        is_constant, eps * lengths[0] * layout.intercept, jnp.where(noise > 0, noise, eps**2 * lengths[0])
-    )
-    noise = stored(jnp.where(is_unpenalised(ridge), noise, eps**2 * lengths[:size]))
+    noise = jnp.where(is_constant, eps * lengths[0] * spec.intercept, jnp.where(noise > 0, noise, eps**2 * lengths[0]))
+    noise = barrier(jnp.where(is_unpenalised(ridge), noise, eps**2 * lengths[:size]))
     reach = lengths[:size]
-    if not layout.intercept:  # A raw column is made from the working one, whose rounding it keeps however short it is.
+    if not spec.intercept:  # A raw column is made from the working one, whose rounding it keeps however short it is.
         reach = jnp.where(is_constant | (reach == 0), 0, jnp.maximum(reach, jnp.sqrt(squares.high[:size])))
     table, kept = _eliminate(start, noise**2 + (RESOLUTION * eps * reach) ** 2, first=size - count)
 
-    left = stored(jnp.sqrt(jnp.maximum(stacked.diagonal(table.high[:, : size + 1]), 0)))
+    left = barrier(jnp.sqrt(jnp.maximum(stacked.diagonal(table.high[:, : size + 1]), 0)))
     working, reported = table.high[:, size + 1 : 2 * size + 1], table.high[:, 2 * size + 1 :]
-    noises, terms, blurs = stored([norm(working * scale, 1) for scale in (noise, reach, errors[:size])])
+    noises, terms, column_errors = barrier([norm(working * scale, 1) for scale in (noise, reach, errors[:size])])
     columns, kept = slice(size - count, size), kept[size - count :]
-    scale = stored(1 / jnp.where(kept, left[columns], noises[columns]))
-    directions, of_reported = stored((working[columns] * scale[:, None], reported[columns] * scale[:, None]))
-    determined = stored(rank.determined(directions, of_reported, kept, expansion.high))
+    scale = barrier(1 / jnp.where(kept, left[columns], noises[columns]))
+    directions, of_reported = barrier((working[columns] * scale[:, None], reported[columns] * scale[:, None]))
+    determined = barrier(rank.determined(directions, of_reported, kept, expansion.high))
     unit_stderr = norm(jnp.where(kept[:, None], of_reported, 0))
-    condition, blur = (norm(jnp.where(kept, values[columns] * scale, 0)) for values in (terms, blurs))
+    condition, column_error = (norm(jnp.where(kept, values[columns] * scale, 0)) for values in (terms, column_errors))
     places = jnp.where(kept, kept.cumsum(0), kept.sum(0) + (~kept).cumsum(0)) - 1
     factor = jnp.where((places[:, None] == np.arange(count)[:, None])[:, None], directions[:, :, None], 0).sum(0)
 
-    coef, residual, deviation = -reported[-1], left[-1], deviations(layout, gram.high[:size, :size], origin)
-    has_constant = (left[0] <= noises[0] + RESOLUTION * eps * (terms[0] + lengths[0])) | layout.intercept
+    coef, residual, deviation = -reported[-1], left[-1], deviations(spec, gram.high[:size, :size], origin)
+    has_constant = (left[0] <= noises[0] + RESOLUTION * eps * (terms[0] + lengths[0])) | spec.intercept
     if ridge is not None:
-        slopes = table[-1:, 2 * size + 1 + layout.intercept :]
+        slopes = table[-1:, 2 * size + 1 + spec.intercept :]
         penalty = matrix_product(slopes, slopes.map(lambda part: part.swapaxes(0, 1)))[0, 0] * ridge
         residual = jnp.sqrt(jnp.maximum((table[-1, size] - penalty).high, 0))
         has_constant |= (deviation < 8 * eps * abs(expansion.high[0, 1:])).any(0)
 
     # What rounding alone leaves, and whether the digits hold.
-    mean = level.high + totals.high[-1] / weight
+    mean = y_shift.high + totals.high[-1] / weight
     magnitude, y_norm = lengths[-1] + terms[-1], jnp.sqrt(centred[-1] ** 2 + weight * mean**2)
     at_zero = inner(abs(expansion.high[0]), abs(working[-1])) * lengths[0]
     added = inner(abs(working[-1]), jnp.sqrt(squares.high[:size])) + at_zero
@@ -83,40 +88,42 @@ def solve(layout: Layout, summary: ExactSummary, ridge: Array | None) -> Solutio
     is_flat = is_rounding & (~is_varied | (centred[-1] <= eps * sizes[-1]))
     spread = jnp.where(is_varied, centred[-1], y_norm)
 
-    roundoff, moved = eps**2 * (16 + jnp.sqrt(sums.nobs.astype(layout.dtype))), blurs[-1] + errors[-1]
-    error = unit_stderr * (roundoff * magnitude * condition + moved + blur * left[-1])
-    holds = (promise.allows(error, coef, spread, unit_stderr) | ~determined).all(0)
-    holds &= roundoff * condition**2 + blur < promise.statistics
-    holds &= is_rounding | is_exact | (roundoff * magnitude**2 + moved * residual < promise.statistics * residual**2)
+    roundoff, moved = eps**2 * (16 + jnp.sqrt(sums.nobs.astype(spec.dtype))), column_errors[-1] + errors[-1]
+    error = unit_stderr * (roundoff * magnitude * condition + moved + column_error * left[-1])
+    holds = (tolerances.allows(error, coef, spread, unit_stderr) | ~determined).all(0)
+    holds &= roundoff * condition**2 + column_error < tolerances.statistics
+    holds &= is_rounding | is_exact | (roundoff * magnitude**2 + moved * residual < tolerances.statistics * residual**2)
     holds &= (kept | (RESOLUTION * eps * terms[columns] <= noises[columns])).all(0)
     holds &= is_exact | (floor <= eps * (8 * y_norm + 1024 * centred[-1])) | ~is_rounding
-    least, faintest = least_square(layout.dtype), 2 ** -exponent_limit(layout.dtype) * jnp.sqrt(weight)
+    least, faintest = underflow_threshold(spec.dtype), 2 ** -exponent_limit(spec.dtype) * jnp.sqrt(weight)
     is_faint = (errors > 0) & (jnp.sqrt(squares.high) + eps * sizes < faintest)
     is_in_range = jnp.isfinite(moved + magnitude) & ~is_faint.any(0) & (weight > least ** (1 / 3))
     holds &= is_in_range & ((squares.high == 0) | (squares.high > least)).all(0) & (weight < least ** (-1 / 3))
     if sums.inverse_weight is not None:
-        is_even = weight * sums.inverse_weight < EVEN_WEIGHTS * sums.nobs.astype(layout.dtype) ** 2
+        is_even = weight * sums.inverse_weight < EVEN_WEIGHTS * sums.nobs.astype(spec.dtype) ** 2
         holds &= is_even | is_exact | (kept.all(0) & ~is_rounding & is_varied)
 
     is_invalid = sums.invalid > 0 if ridge is None else (sums.invalid > 0) | ~((ridge >= 0) & (ridge < jnp.inf))
     usable = ~is_invalid & (sums.nobs > 0)
-    status = code(kept.all(0) | ~is_in_range, code(holds, Status.OK, Status.INACCURATE), Status.RANK_DEFICIENT)
-    status = code(is_invalid, Status.INVALID, code(usable, status, Status.EMPTY))
-    coef = jnp.where(promise.is_zero(error, coef, spread, unit_stderr), 0, coef)
+    status = where_int32(
+        kept.all(0) | ~is_in_range, where_int32(holds, Status.OK, Status.INACCURATE), Status.RANK_DEFICIENT
+    )
+    status = where_int32(is_invalid, Status.INVALID, where_int32(usable, status, Status.EMPTY))
+    coef = jnp.where(tolerances.is_zero(error, coef, spread, unit_stderr), 0, coef)
     total_norm = jnp.where(has_constant, jnp.where(is_flat, 0, centred[-1]), y_norm)
     coef, unit_stderr = (jnp.where(usable & determined, values, jnp.nan) for values in (coef, unit_stderr))
     results = (-working[-1], jnp.where(is_rounding | is_exact, 0, residual), total_norm)
     fitted, residual_norm, total_norm = (jnp.where(usable, values, jnp.nan) for values in results)
     return Solution(
-        Geometry(
+        Factorization(
             origin,
             factor,
             unit_stderr,
             weight,
             sums.nobs,
-            code(usable, rank_of, 0),
+            where_int32(usable, rank_of, 0),
             has_constant,
-            blur if layout.is_blurred else None,
+            column_error if spec.has_column_error else None,
             deviation,
             sums.log_weight,
             ridge,
@@ -129,25 +136,25 @@ def solve(layout: Layout, summary: ExactSummary, ridge: Array | None) -> Solutio
             total_norm,
             mean,
             status,
-            code(holds | ~usable, Doubt.NONE, Doubt.DIGITS),
+            where_int32(holds | ~usable, Doubt.NONE, Doubt.DIGITS),
         ),
     )
 
 
 def _table(
-    layout: Layout, gram: Twofold, expansion: Twofold, level: Twofold, ridge: Array | None, is_absent: Array
+    spec: ColumnSpec, gram: Twofold, expansion: Twofold, y_shift: Twofold, ridge: Array | None, is_absent: Array
 ) -> Twofold:
     """With no intercept the first row is the constant's still, to tell whether the columns span it.
 
     `is_absent` marks the raw columns that are zero in every row, as that of an empty cell is.
     """
-    size = layout.size
-    identity = Twofold.of(jnp.broadcast_to(jnp.eye(size + 1, dtype=layout.dtype)[..., None], gram.high.shape))
-    of_level = level[None, None].map(lambda part: jnp.where(identity.high[:1, :size] > 0, -part, 0))
+    size = spec.size
+    identity = Twofold.of(jnp.broadcast_to(jnp.eye(size + 1, dtype=spec.dtype)[..., None], gram.high.shape))
+    of_level = y_shift[None, None].map(lambda part: jnp.where(identity.high[:1, :size] > 0, -part, 0))
     mapped = join([expansion.map(lambda part: part.swapaxes(0, 1)), of_level], 0)
     if ridge is not None:
         gram += matrix_product(mapped[:, 1:] * ridge, mapped[:, 1:].map(lambda part: part.swapaxes(0, 1)))
-    if layout.intercept:
+    if spec.intercept:
         return join([gram, identity[:, :size], mapped], 1)
     # A raw column, or y, is the working one plus its value at the origin.
     offsets = join([identity[:1, :1], -mapped[1:, :1]], 0)
@@ -170,12 +177,12 @@ def _eliminate(table: Twofold, noise_squares: Array, first: int) -> tuple[Twofol
         ratio = stacked.diagonal(table.high[:, : size + 1]) / inner(
             table.high[:, size + 1 : 2 * size + 1] ** 2, noise_squares, 1
         )
-        ratio = stored(jnp.where((index >= first) & (index < size) & ~kept & (ratio > 1), ratio, 0))
-        is_pivot = stored(index == jnp.where((ratio == ratio.max(0)) & (ratio > 0), index, -1).max(0))
-        pivot = stored(table.map(lambda part: jnp.where(is_pivot[:, None], part, 0).sum(0)))
+        ratio = barrier(jnp.where((index >= first) & (index < size) & ~kept & (ratio > 1), ratio, 0))
+        is_pivot = barrier(index == jnp.where((ratio == ratio.max(0)) & (ratio > 0), index, -1).max(0))
+        pivot = barrier(table.map(lambda part: jnp.where(is_pivot[:, None], part, 0).sum(0)))
         square = pivot[: size + 1].map(lambda part: jnp.where(is_pivot, part, 0).sum(0))
         is_open = ~kept & ~is_pivot & (square.high > 0)
-        multiplier = stored((pivot[: size + 1] / square).map(lambda part: jnp.where(is_open, part, 0)))
+        multiplier = barrier((pivot[: size + 1] / square).map(lambda part: jnp.where(is_open, part, 0)))
         return table - multiplier[:, None] * pivot[None], kept | is_pivot
 
     table, kept = lax.fori_loop(np.int32(first), np.int32(size), step, (table, index < 0))

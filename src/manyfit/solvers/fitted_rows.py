@@ -6,45 +6,45 @@ import jax.numpy as jnp
 from jax import Array
 
 from manyfit.arithmetic import stacked
-from manyfit.arithmetic.readings import Reading
+from manyfit.arithmetic.encoded import EncodedArray
 from manyfit.arithmetic.sums import row_sum
 from manyfit.bases.design import Design
 from manyfit.bases.evaluation import columns_about, combine
-from manyfit.moments.rows import Rows, Screen, screen
-from manyfit.solvers.solution import Estimate, Geometry, Solution
+from manyfit.moments.rows import RowMask, Rows, row_mask
+from manyfit.solvers.solution import Estimate, Factorization, Solution
 
 
 class FittedRows(NamedTuple):
     """Row data are (fits, k, rows). The geometry and the estimate have their fits last."""
 
     columns: list[Array]  # The working columns after the constant.
-    y: Reading
-    screen: Screen
-    geometry: Geometry
+    y: EncodedArray
+    row_mask: RowMask
+    factorization: Factorization
     estimate: Estimate
 
     @staticmethod
     def of(design: Design, rows: Rows, solution: Solution) -> "FittedRows":
         """The arguments have their fits first."""
-        rows = rows.turned(widest=16)
-        columns = columns_about(design, rows.predictors, solution.geometry.origin)
-        return FittedRows(columns, rows.y, screen(rows), *stacked.fits_last(solution))
+        rows = rows.transposed(widest=16)
+        columns = columns_about(design, rows.predictors, solution.factorization.origin)
+        return FittedRows(columns, rows.y, row_mask(rows), *stacked.fits_last(solution))
 
     @property
     def kept(self) -> Array:
         """(p, fits): which columns of the factor are not null."""
-        return stacked.index_of(self.geometry.unit_stderr) < self.geometry.rank
+        return stacked.index_of(self.factorization.unit_stderr) < self.factorization.rank
 
     @property
     def factor(self) -> Array:
-        return jnp.where(self.kept, self.geometry.factor, 0)
+        return jnp.where(self.kept, self.factorization.factor, 0)
 
     def combinations(self, working: Array) -> Array:
         """Of the working columns, by coefficients of (q, k, fits). Rows not in use are zero."""
-        return self.screen.keep(combine([column[:, None] for column in self.columns], working.T)[:, :, 0])
+        return self.row_mask.keep(combine([column[:, None] for column in self.columns], working.T)[:, :, 0])
 
     def centred(self) -> Array:
-        return self.screen.keep(self.y.minus(self.estimate.level[:, None, None]))
+        return self.row_mask.keep(self.y.minus(self.estimate.y_shift[:, None, None]))
 
     def fitted(self) -> Array:
         """Less the level."""

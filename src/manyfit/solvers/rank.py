@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from manyfit.arithmetic.stacked import norm
-from manyfit.solvers.promise import promise_for
+from manyfit.solvers.tolerances import tolerances_for
 
 
 def determined(working: Array, reported: Array, kept: Array, expansion: Array) -> Array:
@@ -19,7 +19,7 @@ def determined(working: Array, reported: Array, kept: Array, expansion: Array) -
         return norm(jnp.where(kept, 0, rows)) <= norm(jnp.where(kept, rows, 0))
 
     # Far from the origin that test is lax, so the undetermined terms must also cancel in the sum.
-    count, digits, is_settled = reported.shape[1], promise_for(working.dtype).digits, is_clear(working)
+    count, digits, is_settled = reported.shape[1], tolerances_for(working.dtype).digits, is_clear(working)
     terms = expansion[:, None] * jnp.where(kept | is_settled, 0, working)
     excess = abs(terms.sum(2))
     cancels = excess <= digits * abs(terms).sum(2) + norm(jnp.where(kept, working, 0))[:, None]

@@ -4,18 +4,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from manyfit.arithmetic.stacked import inner, stored
-from manyfit.bases.layout import Layout
+from manyfit.arithmetic.stacked import barrier, inner
+from manyfit.bases.column_spec import ColumnSpec
 
 
-def penalised(layout: Layout, gram: Array, origin: Array, ridge: Array | None) -> Array:
+def penalised(spec: ColumnSpec, gram: Array, origin: Array, ridge: Array | None) -> Array:
     """The working columns' cross-products, with those of these further rows added. The fits lie last."""
     if ridge is None:
         return gram
-    if layout.is_plain:
-        return stored(gram + ridge * np.diag(np.arange(layout.size) > 0)[..., None])
-    slopes = stored(layout.map_to_reported(origin)[1:])
-    return stored(gram + ridge * inner(slopes[:, :, None], slopes[:, None]))
+    if spec.is_plain:
+        return barrier(gram + ridge * np.diag(np.arange(spec.size) > 0)[..., None])
+    slopes = barrier(spec.map_to_reported(origin)[1:])
+    return barrier(gram + ridge * inner(slopes[:, :, None], slopes[:, None]))
 
 
 def is_unpenalised(ridge: Array | None) -> Array:

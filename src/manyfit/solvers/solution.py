@@ -1,6 +1,6 @@
 """What every solver hands back. Shapes are those of one fit.
 
-With q working columns A and p reported coefficients, fitted values are `level + A @ working`.
+With q working columns A and p reported coefficients, fitted values are `y_shift + A @ working`.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,7 @@ class Doubt:
     GAPS = 5  # It was taken to share a design, but lacks some of its rows.
 
 
-def code(condition: Any, if_true: Any, if_false: Any) -> Any:
+def where_int32(condition: Any, if_true: Any, if_false: Any) -> Any:
     """Choose between two statuses, doubts or counts."""
     return jnp.where(condition, *(np.int32(c) if isinstance(c, int) else c for c in (if_true, if_false)))
 
@@ -47,7 +47,7 @@ def with_blanks(before: Any, after: Any, fits: int) -> Any:
     )
 
 
-class Geometry(NamedTuple):
+class Factorization(NamedTuple):
     """All that depends on the design and weights alone."""
 
     origin: Any  # (atoms,)
@@ -57,7 +57,7 @@ class Geometry(NamedTuple):
     nobs: Any
     rank: Any
     has_constant: Any
-    blur: Any  # How far errors in evaluating the columns turn their span; None if they have none.
+    column_error: Any  # How far errors in evaluating the columns turn their span; None if they have none.
     deviation: Any  # (q - 1,): the standard deviation of each raw column.
     log_weight: Any  # The sum of the logarithms of the weights; None if there are none.
     ridge: Any  # None if there is no penalty.
@@ -78,7 +78,7 @@ class Estimate(NamedTuple):
 
     coef: Any  # (p,)
     working: Any  # (q,)
-    level: Any  # In stored values of y.
+    y_shift: Any  # In stored values of y.
     residual_norm: Any
     total_norm: Any  # About the mean if the model holds a constant, else about zero.
     mean: Any  # Of y.
@@ -90,7 +90,7 @@ class Estimate(NamedTuple):
 
 
 class Solution(NamedTuple):
-    geometry: Geometry
+    factorization: Factorization
     estimate: Estimate
 
     @property
@@ -105,14 +105,16 @@ class Solution(NamedTuple):
         """`change` takes any tree of arrays."""
         return change(self)
 
-    def with_origin(self, origin: Any, level: Any) -> "Solution":
-        return Solution(self.geometry._replace(origin=origin), self.estimate._replace(level=level))
+    def with_origin(self, origin: Any, y_shift: Any) -> "Solution":
+        return Solution(self.factorization._replace(origin=origin), self.estimate._replace(y_shift=y_shift))
 
     def with_notes_of(self, other: "Solution | None") -> "Solution":
         """With what only some methods record taken from `other`, or left out."""
         if other is None:
-            return Solution(self.geometry._replace(is_sparse=None), self.estimate._replace(steps=None, history=None))
+            return Solution(
+                self.factorization._replace(is_sparse=None), self.estimate._replace(steps=None, history=None)
+            )
         return Solution(
-            self.geometry._replace(is_sparse=other.geometry.is_sparse),
+            self.factorization._replace(is_sparse=other.factorization.is_sparse),
             self.estimate._replace(steps=other.estimate.steps, history=other.estimate.history),
         )

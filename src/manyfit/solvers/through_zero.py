@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from manyfit.arithmetic import stacked
-from manyfit.arithmetic.stacked import apply, apply_transposed, inner, stored
+from manyfit.arithmetic.stacked import apply, apply_transposed, barrier, inner
 from manyfit.arithmetic.twofold import bits_of, exact_product
 
 
@@ -19,8 +19,8 @@ class Ones(NamedTuple):
     """The fit to y = 1. That to any y is the fit to y - level, plus level times this."""
 
     coef: Array  # (p,)
-    miss: Array  # (q,): the working coefficients of fitted - 1.
-    miss_square: Array  # The residual sum of squares.
+    constant_residual: Array  # (q,): the working coefficients of fitted - 1.
+    constant_rss: Array  # The residual sum of squares.
     magnitude: Array  # What the errors of these are relative to.
 
 
@@ -35,22 +35,22 @@ class Mixing(NamedTuple):
     def to_working(self, mixed: Array) -> Array:
         """Coefficients of the mixed columns, (p, k), as those of the working columns, (q, k)."""
         constant, of_pivot = stacked.sums(mixed * self.rest[:, None], mixed * self.ratio[:, None])
-        return stored(jnp.concatenate([constant[None], mixed - self.is_pivot[:, None] * of_pivot]))
+        return barrier(jnp.concatenate([constant[None], mixed - self.is_pivot[:, None] * of_pivot]))
 
 
 def mix(gram: Array, means: Array) -> Mixing:
     """`gram` holds the cross-products of the constant and of the p columns less their `means`."""
     flatness = stacked.diagonal(gram)[1:] / (means * means * gram[0, 0])
     # The index, written over the last bits, breaks ties.
-    score = stored(bits_of(jnp.where(flatness < 1, flatness, 1)) & -2048 | stacked.index_of(means))
+    score = barrier(bits_of(jnp.where(flatness < 1, flatness, 1)) & -2048 | stacked.index_of(means))
     best = score.min(0)
-    is_pivot = stored(((score == best) & (best < bits_of(jnp.ones((), means.dtype)))).astype(means.dtype))
+    is_pivot = barrier(((score == best) & (best < bits_of(jnp.ones((), means.dtype)))).astype(means.dtype))
 
     pivot_mean = inner(is_pivot, means)
     inverse = jnp.where(pivot_mean == 0, 0, 1 / pivot_mean)
-    ratio = stored((1 - is_pivot) * means * inverse)
+    ratio = barrier((1 - is_pivot) * means * inverse)
     left = jnp.concatenate([_minus_product(jnp.ones_like(inverse), inverse, pivot_mean)[None], -inverse * is_pivot])
-    return Mixing(is_pivot, ratio, stored(_minus_product(means, ratio, pivot_mean)), stored(left))
+    return Mixing(is_pivot, ratio, barrier(_minus_product(means, ratio, pivot_mean)), barrier(left))
 
 
 def factor_through_zero(gram: Array, means: Array | None, lengths: Array) -> tuple[Array, Ones, Array]:
@@ -61,23 +61,29 @@ def factor_through_zero(gram: Array, means: Array | None, lengths: Array) -> tup
     if means is None:
         mixed, left = gram[1:, 1:], (stacked.index_of(lengths) == 0).astype(gram.dtype)
         slopes = stacked.inverse_factor(mixed)
-        factor = stored(jnp.concatenate([jnp.zeros_like(slopes[:1]), slopes]))
+        factor = barrier(jnp.concatenate([jnp.zeros_like(slopes[:1]), slopes]))
     else:
         mixing = mix(gram, means)
         mixed, left = _mixed_products(gram, mixing), mixing.left
         factor = mixing.to_working(stacked.inverse_factor(mixed))
 
     products = apply_transposed(gram, left)
-    miss = stored(apply(factor, apply_transposed(factor, products)) - left)
-    miss_square, magnitude = stacked.sums(-miss * products, (lengths * (abs(left) + abs(miss + left))) ** 2)
-    return factor, Ones(miss[1:], miss, miss_square, jnp.sqrt(magnitude)), stacked.diagonal(mixed)
+    constant_residual = barrier(apply(factor, apply_transposed(factor, products)) - left)
+    constant_rss, magnitude = stacked.sums(
+        -constant_residual * products, (lengths * (abs(left) + abs(constant_residual + left))) ** 2
+    )
+    return (
+        factor,
+        Ones(constant_residual[1:], constant_residual, constant_rss, jnp.sqrt(magnitude)),
+        stacked.diagonal(mixed),
+    )
 
 
 def _mixed_products(gram: Array, mixing: Mixing) -> Array:
     is_pivot, ratio, rest, _ = mixing
     with_pivot = apply_transposed(gram[1:], is_pivot)
-    first = stored(0.5 * inner(with_pivot[1:], is_pivot) * ratio - with_pivot[1:])
-    second = stored(gram[0, 1:] - ratio * with_pivot[0] + 0.5 * gram[0, 0] * rest)
+    first = barrier(0.5 * inner(with_pivot[1:], is_pivot) * ratio - with_pivot[1:])
+    second = barrier(gram[0, 1:] - ratio * with_pivot[0] + 0.5 * gram[0, 0] * rest)
     return (
         gram[1:, 1:]
         + (ratio[:, None] * first + first[:, None] * ratio)

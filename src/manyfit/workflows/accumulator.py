@@ -12,25 +12,26 @@ from typing import Any
 import jax
 import numpy as np
 
-from manyfit.arithmetic.readings import Unit
+from manyfit.arithmetic.encoded import Unit
 from manyfit.arithmetic.times import GREGORIAN
 from manyfit.arithmetic.twofold import Twofold
 from manyfit.bases.basis import Basis
 from manyfit.bases.design import Design, Plan, names_in
 from manyfit.bases.term import Term
-from manyfit.batching import arguments, columns, exact_sums, shapes
-from manyfit.batching.conversion import Values
-from manyfit.batching.floats import as_floats
-from manyfit.batching.host import Host
-from manyfit.batching.inputs import Predictors
-from manyfit.batching.learning import fixed_plan
-from manyfit.batching.matching import Axis, axes_of
-from manyfit.batching.members import Members
-from manyfit.batching.response import Response
 from manyfit.calls import Call, with_defaults
 from manyfit.fitting import warned
+from manyfit.inputs import arguments, columns, shapes
+from manyfit.inputs.arrays import Values
+from manyfit.inputs.floats import as_floats
+from manyfit.inputs.matching import Axis, axes_of
+from manyfit.inputs.predictors import Predictors
+from manyfit.inputs.response import Response
+from manyfit.layouts import exact_sums
+from manyfit.layouts.members import Members
+from manyfit.learning import fixed_plan
 from manyfit.moments.exact_summary import ExactSummary, Sums
 from manyfit.results.fit import Fit
+from manyfit.runtime.chunked import Chunked
 
 FORMAT = 2  # Of a pickle. The first had no labels, and no calendars but NumPy's.
 PROBE = np.r_[-np.geomspace(1e-30, 1e30, 601), np.linspace(-1, 1, 201), np.geomspace(1e-30, 1e30, 601)]
@@ -70,7 +71,7 @@ class Accumulator:
         if columns.is_frame(y) and options["axis"] != 0:
             raise ValueError("a dataframe y has its rows along the first axis, so make the Accumulator with axis=0")
         plan = self._plan(self._names or names)
-        x, y, options, axes, rows_axis, _ = arguments.matched(x, y, options, plan, known=self._axes)
+        x, y, options, axes, rows_axis, _ = arguments.matched(x, y, options, plan.predictors, known=self._axes)
         if options["axis"] != self._options["axis"]:
             raise ValueError("with this axis=, y must have all the dimensions that x and weights have")
         if axes_of(ridge := options["ridge"]):
@@ -79,7 +80,7 @@ class Accumulator:
         if axes is not self._axes:
             axes = tuple(Axis(axis.name) if k == rows_axis else axis.plain() for k, axis in enumerate(axes, -len(axes)))
         call = Call.of(x, y, plan, options, on_host=True)
-        if not isinstance(host := call.backend, Host):
+        if not isinstance(host := call.backend, Chunked):
             raise TypeError("an Accumulator needs concrete arrays, so it cannot run under jit, vmap or grad")
         rows, members = call.rows_as_fits(), Members.in_turn(prod(call.batch), call.aligned.rows)
         design = call.design(rows)
@@ -121,9 +122,9 @@ class Accumulator:
                 "the accumulator has seen no rows; update returns a new one, so write acc = acc.update(x, y)"
             )
         call, design = self._model()
-        assert isinstance(call.backend, Host)
+        assert isinstance(call.backend, Chunked)
         return warned(
-            call.result(design, exact_sums.solve(call.backend, design.layout, self._summary, call.method.ridge))
+            call.result(design, exact_sums.solve(call.backend, design.spec, self._summary, call.method.ridge))
         )
 
     def __repr__(self) -> str:
@@ -134,7 +135,7 @@ class Accumulator:
         arrays = None
         if summary := self._summary:
             arrays = summary.sums._asdict() | {"products": np.stack(jax.tree.leaves(summary.sums.products))}
-            arrays |= {"origin": summary.origin, "level": summary.level}
+            arrays |= {"origin": summary.origin, "level": summary.y_shift}
         return {
             "format": FORMAT,
             "basis": self._basis,
@@ -172,15 +173,15 @@ class Accumulator:
                 ("a batch of", self._shape, shape) if kinds == self._kinds else ("the inputs", self._kinds, kinds)
             )
             raise ValueError(f"the rows so far had {what} {was}, but these have {now}")
-        if self._summary and (dtype := self._summary.level.dtype) != summary.level.dtype:
+        if self._summary and (dtype := self._summary.y_shift.dtype) != summary.y_shift.dtype:
             raise TypeError(f"the rows so far were summed in {dtype}, but not these; pass dtype= to the Accumulator")
         before = self._summary or jax.tree.map(np.zeros_like, summary)
         shapes.require_countable(int((before.sums.nobs.astype(np.int64) + summary.sums.nobs).max(initial=0)))
         result = Accumulator(self._basis, **self._options | {"ridge": ridge})
         result._kinds, result._shape, result._axes, result._summary = kinds, shape, axes, before
         call, own = result._model()
-        assert isinstance(call.backend, Host)
-        result._summary = exact_sums.merge(call.backend, own.layout, before, design.layout, summary)
+        assert isinstance(call.backend, Chunked)
+        result._summary = exact_sums.merge(call.backend, own.spec, before, design.spec, summary)
         return result
 
     def _model(self) -> tuple[Call, Design]:
@@ -191,7 +192,7 @@ class Accumulator:
             for name in self._names
         }
         y = _no_rows(self._kinds["y"], (*self._shape, 0))
-        options = self._options | {"dtype": self._summary.level.dtype}
+        options = self._options | {"dtype": self._summary.y_shift.dtype}
         y = y.holding(np.moveaxis(y.array, -1, options["axis"]))
         weights = None if self._summary.sums.log_weight is None else np.empty(0)
         call = Call.of(x, y, self._plan(self._names), options | {"weights": weights})

@@ -10,10 +10,11 @@ import jax
 import numpy as np
 
 from manyfit.bases.basis import Basis
-from manyfit.batching import arguments, columns
-from manyfit.batching.conversion import as_values
-from manyfit.batching.groups import Groups
+from manyfit.bases.design import names_in
 from manyfit.fitting import fit_quietly
+from manyfit.inputs import arguments, columns
+from manyfit.inputs.arrays import as_values
+from manyfit.inputs.keys import Groups
 from manyfit.plots import comparison as plots
 from manyfit.results.fit import Fit
 from manyfit.solvers.descent import GradientDescent
@@ -79,7 +80,7 @@ def compare(
     """
     if refused := set(options) - {"by", "axis", "weights", "response", "dtype", "device"}:
         raise TypeError(f"compare has no option {refused.pop()!r}")
-    x, y, options, *_ = arguments.matched(x, y, options, basis)
+    x, y, options, *_ = arguments.matched(x, y, options, names_in(basis))
     x, options = (
         columns.as_mapping(x),
         options | ({} if options.get("by") is None else {"by": Groups.of(options["by"])}),
@@ -152,7 +153,7 @@ def _flat(fit: Fit, values: Any) -> np.ndarray:
 def _variance(fit: Fit) -> np.ndarray:
     """Of y, or 1 where it is constant."""
     variance = _flat(fit, fit._solution.estimate.total_norm) ** 2 / np.maximum(
-        _flat(fit, fit._solution.geometry.weight), 1e-30
+        _flat(fit, fit._solution.factorization.weight), 1e-30
     )
     return np.where(variance > 0, variance, 1)
 
@@ -164,9 +165,11 @@ def _digits(coef: np.ndarray, exact: np.ndarray) -> np.ndarray:
 
 def _conditions(fit: Fit, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The condition numbers of XᵀX: for the raw columns, and for the standardised working ones."""
-    geometry = fit._solution.geometry
-    factor, origin = (_flat(fit, array)[sample].astype(np.float64) for array in (geometry.factor, geometry.origin))
-    raw = np.linalg.cond(np.moveaxis(fit._design.layout.map_to_reported(origin.T), -1, 0) @ factor) ** 2
+    factorization = fit._solution.factorization
+    factor, origin = (
+        _flat(fit, array)[sample].astype(np.float64) for array in (factorization.factor, factorization.origin)
+    )
+    raw = np.linalg.cond(np.moveaxis(fit._design.spec.map_to_reported(origin.T), -1, 0) @ factor) ** 2
     if factor.shape[1] == 1:
         return raw, raw
     # The slopes' rows of the factor invert the centred cross-products.

@@ -7,9 +7,9 @@ import jax
 
 from manyfit.bases.basis import Basis
 from manyfit.bases.functions import log
-from manyfit.batching.inputs import Predictors
-from manyfit.batching.response import Response
 from manyfit.fitting import fit
+from manyfit.inputs.predictors import Predictors
+from manyfit.inputs.response import Response
 from manyfit.results.fit import Fit
 
 

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from manyfit.batching import arguments, columns, shapes
-from manyfit.batching.conversion import as_values
-from manyfit.batching.floats import as_floats, present
-from manyfit.batching.groups import Groups
-from manyfit.batching.inputs import Predictors
+from manyfit.inputs import arguments, columns, shapes
+from manyfit.inputs.arrays import as_values
+from manyfit.inputs.floats import as_floats, present
+from manyfit.inputs.keys import Groups
+from manyfit.inputs.predictors import Predictors
 from manyfit.results.fit import Fit
 from manyfit.workflows.curves import TransformedFit
 from manyfit.workflows.selection import Selection

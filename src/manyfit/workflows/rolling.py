@@ -8,16 +8,19 @@ import jax
 import numpy as np
 
 from manyfit.bases.basis import Basis, whole_number
-from manyfit.batching import arguments, moving, progress
-from manyfit.batching.floats import floats_of
-from manyfit.batching.host import Host
-from manyfit.batching.inputs import Predictors
-from manyfit.batching.learning import fixed_plan
-from manyfit.batching.windows import Windows
+from manyfit.bases.design import names_in
 from manyfit.calls import Call
+from manyfit.inputs import arguments
+from manyfit.inputs.floats import floats_of
+from manyfit.inputs.predictors import Predictors
+from manyfit.layouts.windows.bounds import Windows
+from manyfit.learning import fixed_plan
 from manyfit.results.fit import Fit
+from manyfit.runtime import progress
+from manyfit.runtime.chunked import Chunked
 from manyfit.solvers.solution import Solution
 from manyfit.status import Status, warn_of_failures
+from manyfit.workflows import moving
 
 
 def rolling(
@@ -44,10 +47,10 @@ def rolling(
     """
     if times is not None and order is not None:
         raise ValueError("give times= for windows of a duration, or order= for windows of a count of rows; not both")
-    x, y, options, axes, *_ = arguments.matched(x, y, options | {"times": times, "order": order}, basis)
+    x, y, options, axes, *_ = arguments.matched(x, y, options | {"times": times, "order": order}, names_in(basis))
     times, order = options.pop("times"), options.pop("order")
     call = Call.of(x, y, fixed_plan(basis, Predictors(x).names, "rolling"), options, per_row=True)
-    if not isinstance(call.backend, Host):
+    if not isinstance(call.backend, Chunked):
         raise TypeError("rolling needs concrete arrays, so it cannot run under jit, vmap or grad")
     if halflife is not None and call.method.cov:
         raise ValueError("cov= cannot be combined with halflife=: such a fit has no standard errors")

@@ -8,15 +8,15 @@ import jax
 import numpy as np
 
 from manyfit.bases.basis import Basis
-from manyfit.bases.design import Plan
+from manyfit.bases.design import Plan, names_in
 from manyfit.bases.powers import Powers
-from manyfit.batching import arguments, shapes
-from manyfit.batching.conversion import Values, as_values
-from manyfit.batching.floats import as_floats, present
-from manyfit.batching.groups import Groups
-from manyfit.batching.inputs import Predictors
-from manyfit.batching.learning import plan_for
 from manyfit.fitting import fit_quietly
+from manyfit.inputs import arguments, shapes
+from manyfit.inputs.arrays import Values, as_values
+from manyfit.inputs.floats import as_floats, present
+from manyfit.inputs.keys import Groups
+from manyfit.inputs.predictors import Predictors
+from manyfit.learning import plan_for
 from manyfit.plots import selection as plots
 from manyfit.results.fit import Fit
 from manyfit.status import Status, warn_of_failures
@@ -109,7 +109,7 @@ def select(
     penalties = [options.pop("ridge", None)] if ridges is None else list(ridges)
     _check(bases, penalties, criterion, options)
     for basis in bases:
-        x, y, options, *_ = arguments.matched(x, y, options, basis)
+        x, y, options, *_ = arguments.matched(x, y, options, names_in(basis))
     weights = options.get("weights")
     given, observed = Predictors(x), as_values(y, "y")
     axis = shapes.front_axis(options.get("axis", -1), observed)

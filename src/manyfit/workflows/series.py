@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from manyfit.batching.codes import stable_order
+from manyfit.inputs.codes import stable_order
 
 
 class Along(NamedTuple):

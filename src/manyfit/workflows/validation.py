@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from manyfit.batching.floats import as_floats
-from manyfit.batching.groups import Groups
+from manyfit.inputs.floats import as_floats
+from manyfit.inputs.keys import Groups
 from manyfit.results import curves
 from manyfit.results.fit import Fit
 from manyfit.status import Status

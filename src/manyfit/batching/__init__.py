@@ -1,1 +1,0 @@
-"""From the arrays that users hold to blocks of fits on threads and devices, and back."""

@@ -1,0 +1,1 @@
+"""Standard errors that do not rest on equal and independent errors."""

@@ -1,0 +1,1 @@
+"""Whatever users pass, as arrays, keys and labels that line up."""

@@ -1,0 +1,126 @@
+"""The arguments of a call, matched by their labels. `matching.py` has the rule."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from manyfit.inputs import columns
+from manyfit.inputs.keys import Keys
+from manyfit.inputs.matching import Axis, Matcher, axes_of, is_data_array
+
+OF_ROWS = ("weights", "by", "times", "order")  # The options that have a value for each row.
+
+
+class Matched(NamedTuple):
+    x: Any
+    y: Any
+    options: dict[str, Any]
+    axes: tuple[Axis, ...] = ()  # The last ones of y, as far as any input has labels for them.
+    rows: int = -1  # That of the observations, counted from the end.
+    columns: Axis = Axis()  # Of a design matrix.
+
+
+def matched(
+    x: Any,
+    y: Any,
+    options: Mapping[str, Any],
+    read: Collection[str] = (),
+    *,
+    is_matrix: bool = False,
+    known: tuple[Axis, ...] = (),
+) -> Matched:
+    """`read` names the predictors that the basis reads, and `known` are the axes of earlier rows of the same fits.
+
+    Matching twice changes nothing more.
+    """
+    options = dict(options)
+    names = () if is_matrix else names_in_use(x, read)
+    parts = [*((x[name] for name in names) if names else [x]), y, *_of_rows(options).values()]
+    if not any(map(axes_of, parts)) and not isinstance(options.get("by"), Mapping):
+        return Matched(x, y, options, known)
+
+    if columns.is_frame(y):
+        _check_frame(x, y, options)
+        options["axis"] = 0
+    if is_data_array(y) and not known:
+        y = _with_every_dimension(y, parts, x if is_matrix else None, options)
+    ndim, axis = max(_ndim(y), 1), options.get("axis", -1)
+    rows = axis % ndim - ndim if isinstance(axis, int | np.integer) else -1  # A bad axis is refused later.
+
+    matcher, of_matrix = Matcher(known, rows), Axis()
+    y = matcher.match(y, "y")
+    if is_matrix:
+        x, of_matrix = matcher.match_matrix(x, Axis())
+    else:
+        x = matcher.match_predictors(x, names)
+    for name, given in _of_rows(options).items():
+        options[name] = match_keys(matcher, given) if name == "by" else matcher.match(given, name)
+    return Matched(x, y, options, matcher.axes, rows, of_matrix)
+
+
+def match_keys(matcher: Matcher, by: Any) -> Any:
+    """Keys may be a mapping or a frame of several columns, as predictors may."""
+    is_table = isinstance(by, Mapping) or columns.is_frame(by)
+    return matcher.match_predictors(by, list(columns.as_mapping(by))) if is_table else matcher.match(by, "by")
+
+
+def of_batch(axes: tuple[Axis, ...], rows: int) -> tuple[Axis, ...]:
+    """Without the axis of the observations."""
+    return tuple(axis for place, axis in enumerate(axes, -len(axes)) if place != rows)
+
+
+def for_each_fit(given: Any, name: str, axes: tuple[Axis, ...], keys: Keys | None = None) -> Any:
+    """An option with a value for each fit, such as a penalty. Any `keys` are those of a first axis, before `axes`."""
+    if not (own := axes_of(given)):
+        return given
+    if keys is not None:
+        levels = getattr(own[0].labels, "names", ())
+        if len(levels) > 1 and set(levels) == set(keys.parts) and not is_data_array(given):
+            given = given.reorder_levels(list(keys.parts))
+        axes = (Axis(None, tuple(keys.places)), *axes)
+    return Matcher(axes, None).match(given, name)
+
+
+def _of_rows(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: options[name] for name in OF_ROWS if options.get(name) is not None}
+
+
+def names_in_use(x: Any, read: Collection[str]) -> Collection[str]:
+    """Those of a mapping's predictors that the basis reads."""
+    if not isinstance(x, Mapping):
+        return ()
+    return [name for name in read if name in x] or list(x)
+
+
+def _ndim(y: Any) -> int:
+    if isinstance(y, list | tuple):
+        return 1 + (_ndim(y[0]) if y else 0)
+    return len(axes_of(y)) or getattr(getattr(y, "array", y), "ndim", 1)
+
+
+def _check_frame(x: Any, y: Any, options: Mapping[str, Any]) -> None:
+    if options.get("by") is not None or options.get("axis", 0) != 0:
+        raise ValueError("a dataframe y has one series in each column, so it takes no by= or axis=; see mf.fit_table")
+    if columns.is_frame(x) and set(columns.names_in(x)) == set(columns.names_in(y)):
+        raise ValueError(
+            "x and y have the same columns, and each column of y would be fitted on all of x. "
+            "To pair them, pass x.to_numpy() and y.to_numpy() with axis=0"
+        )
+
+
+def _with_every_dimension(y: Any, parts: list[Any], matrix: Any, options: dict[str, Any]) -> Any:
+    """y, with a length of one along the dimensions that only other inputs have. This sets `axis` too.
+
+    Unless `axis` says otherwise, the observations lie along any input that has only one dimension.
+    """
+    all_dims = [list(part.dims) for part in parts if is_data_array(part) and part is not y]
+    if is_data_array(matrix) and (others := [name for name in matrix.dims if name not in y.dims]):
+        all_dims[0].remove(others[-1])  # That of its columns.
+    if "axis" not in options:
+        along = next((dims[0] for dims in all_dims if len(dims) == 1 and dims[0] in y.dims), None)
+        options["axis"] = -1 if along is None or along == y.dims[-1] else y.dims.index(along)
+    more = list(dict.fromkeys(name for dims in all_dims if len(dims) > 1 for name in dims if name not in y.dims))
+    if more and isinstance(options["axis"], int | np.integer) and options["axis"] >= 0:
+        options["axis"] += len(more)
+    return y.expand_dims(more) if more else y

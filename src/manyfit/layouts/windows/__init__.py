@@ -1,0 +1,1 @@
+"""Moving windows: which rows each holds, and their moments by sliding sums."""

@@ -1,0 +1,1 @@
+"""Losses other than the squared one. Each starts from the least-squares fit."""

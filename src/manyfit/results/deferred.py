@@ -1,0 +1,45 @@
+"""Solutions of which only the coefficients and statuses are ready."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from manyfit.runtime import forks
+from manyfit.solvers.solution import Solution
+
+
+class Deferred:
+    """It stands for the `Solution` that `finish` gives, and pickles as that."""
+
+    def __init__(self, coef: Any, status: Any, finish: Callable[[], Solution]) -> None:
+        self.coef, self.status = coef, status
+        self._rest: Solution | Callable[[], Solution] = finish
+        self._lock = threading.Lock()
+
+    def whole(self) -> Solution:
+        """Finish it once, and let go of all that this took."""
+        if not isinstance(self._rest, Solution):
+            forks.require_threads()
+        with self._lock:
+            if not isinstance(self._rest, Solution):
+                self._rest = self._rest()
+                self.coef, self.status = self._rest.coef, self._rest.status
+            return self._rest
+
+    def mapped(self, change: Callable[[Any], Any]) -> Deferred:
+        return Deferred(change(self.coef), change(self.status), lambda: change(self.whole()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Solution, tuple(self.whole())
+
+
+def finish_on_reading(owner: type, field: str) -> None:
+    """Let a dataclass's field be given a `Deferred`. It then reads as a `Solution`, to JAX too."""
+
+    def read(holder: Any) -> Solution:
+        value = vars(holder)[field]
+        return value.whole() if isinstance(value, Deferred) else value
+
+    setattr(owner, field, property(read, lambda holder, value: vars(holder).update({field: value})))

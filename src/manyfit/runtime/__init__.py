@@ -1,0 +1,1 @@
+"""The back ends: where, and how, a kernel runs over a batch of fits."""

@@ -1,0 +1,104 @@
+"""How a batch is cut: into chunks, one per call of a program, and those into blocks."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from manyfit.runtime import threads
+from manyfit.runtime.backend import Task
+from manyfit.runtime.operands import Operand
+
+BLOCK_BYTES = 2**18  # Inside a core's own cache.
+CHUNK_BYTES = 2**24  # Enough to hide the cost of a call.
+COPY_BYTES = 2**23
+ALL_THREADS_BYTES = 2**27
+DEVICE_BYTES = 2**29  # Of a chunk, on an accelerator that does not tell its memory.
+DEVICE_SHARE = (
+    64  # Two chunks are in flight, each with temporaries of several times its size, beside what the user holds.
+)
+MOST_FITS = 2**14
+MOST_ROWS = 2**18  # In a chunk of a table. A table must be longer than a chunk to be read in place.
+LONGEST_BLOCK = 256
+NARROW_ROW_BYTES = 256
+FEWEST_LANES = 64  # The compiler unrolls a shorter loop instead of vectorising it.
+
+
+def cpu_sizes(tasks: Sequence[Task]) -> tuple[list[int], int]:
+    """The fits in each task's blocks, and in a chunk. Neither depends on the size of the batch."""
+    budget = min(CHUNK_BYTES, ALL_THREADS_BYTES // threads.cores())
+    capacity = min(
+        MOST_FITS * (8 if tasks[0].has_long_chunks else 1),
+        power_of_two(budget // max(task.fit_bytes * task.slowness for task in tasks)),
+    )
+
+    def block(task: Task) -> int:
+        if task.lanes is None:
+            return min(capacity, LONGEST_BLOCK, power_of_two(BLOCK_BYTES // task.fit_bytes))
+        return min(task.lanes, capacity) if capacity >= FEWEST_LANES else 1
+
+    blocks = list(map(block, tasks))
+    blocks = [size if task.lanes else min(size, blocks[-1]) for task, size in zip(tasks, blocks, strict=True)]
+    return blocks, capacity - capacity % blocks[-1]
+
+
+def device_sizes(tasks: Sequence[Task], fits: int, device: Any) -> tuple[list[int], int]:
+    """An accelerator takes a whole chunk as one block. Small batches round up to a power of four."""
+    budget = (device.memory_stats() or {}).get("bytes_limit", DEVICE_SHARE * DEVICE_BYTES) // DEVICE_SHARE
+    room = power_of_two(budget // max(task.fit_bytes * min(task.slowness, 16) for task in tasks))
+    capacity = min(room, max(FEWEST_LANES if tasks[0].lanes else 1, 4 ** -(-max(fits - 1, 0).bit_length() // 2)))
+    return [capacity] * len(tasks), capacity
+
+
+def segment_sum_sizes(task: Task, operands: Sequence[Operand], on_accelerator: bool) -> tuple[int, int]:
+    """The rows in a block and in a chunk, for a kernel that takes each row as a fit."""
+    if on_accelerator:
+        capacity = power_of_two(DEVICE_BYTES // 16 // task.fit_bytes)
+        return capacity, capacity
+    # A narrow block is filled a column at a time, so it should stay in the nearest cache.
+    longest = FEWEST_LANES if task.fit_bytes <= NARROW_ROW_BYTES else LONGEST_BLOCK
+    block = min(longest, power_of_two(COPY_BYTES // task.fit_bytes))
+    rows = power_of_two(CHUNK_BYTES // sum(operand.form.fit_bytes for operand in operands))
+    return block, max(block, min(rows, MOST_ROWS))
+
+
+def segment_sum_chunks(span: slice, capacity: int, block: int, operands: Sequence[Operand], rows: int) -> list[slice]:
+    """Those of one span of the rows, and at least one. As in `cpu_chunks`, the ends of borrowed rows stand alone."""
+    first, last = span.start, span.stop
+    if _lends(rows, capacity, block, operands):
+        first = min(max(first, block), last)
+        if last == rows:
+            last = first + max((rows - first) // block - 1, 0) * block
+    edges = sorted({span.start, *range(first, last, capacity), *range(last, span.stop, capacity), span.stop})
+    return [slice(*pair) for pair in pairwise(edges)] or [span]
+
+
+def even_chunks(fits: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, fits)) for start in range(0, fits, size)]
+
+
+def cpu_chunks(
+    fits: int, capacity: int, block: int, operands: Sequence[Operand], workers: int, slowness: int
+) -> list[slice]:
+    """Chunks that keep every core busy. What is copied for one stays small, to be read from cache."""
+    if 0 < fits <= block:
+        return [slice(0, fits)]
+    lends = _lends(fits, capacity, block, operands)
+    copied = sum(operand.form.fit_bytes for operand in operands if not (lends and operand.lends))
+    most = min(capacity, max(block, power_of_two(COPY_BYTES // max(copied, 1))))
+    pieces = -(-fits // most)
+    if fits * slowness > most // 4:
+        pieces = -(-pieces // workers) * workers
+    # Where chunks are borrowed the first and last block stand alone: no aligned window may reach them.
+    blocks = -(-fits // block)
+    first, last = (1, blocks - 1) if lends else (0, blocks)
+    edges = {0, blocks, *(first + (last - first) * k // pieces for k in range(pieces + 1))} if fits else set()
+    return [slice(start * block, min(stop * block, fits)) for start, stop in pairwise(sorted(edges))]
+
+
+def _lends(fits: int, capacity: int, block: int, operands: Sequence[Operand]) -> bool:
+    """Whether any is long enough to hold a program's window, and can be read in place."""
+    return fits >= capacity + 3 * block and any(operand.lends for operand in operands)
+
+
+def power_of_two(at_most: int) -> int:
+    return 1 << max(at_most.bit_length() - 1, 0)

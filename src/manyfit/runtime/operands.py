@@ -1,0 +1,315 @@
+"""NumPy arrays as JAX reads them: a chunk of fits at a time, and without a copy where possible.
+
+JAX borrows a NumPy buffer only if it starts on a 64-byte boundary. So a program takes a flat window
+of fixed length that starts on one, and the offset in it of its first fit.
+"""
+
+import copy
+from collections.abc import Callable
+from math import prod
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from manyfit.arithmetic.encoded import EncodedArray
+from manyfit.inputs.arrays import Values
+from manyfit.runtime import threads
+from manyfit.runtime.buffers import BOUNDARY, reused
+from manyfit.runtime.storage import convert
+
+COPIED_AT_ONCE = 2**18  # Fits.
+MANY_LINES = 8  # Beside this many lines of a batch, the two partly wanted ones at the ends waste little.
+
+
+class Form(NamedTuple):
+    """All that a compiled program knows of an operand."""
+
+    core: tuple[int, ...]  # The shape for one fit.
+    dtype: np.dtype
+    place: int  # How many of those axes come before the fits in the window, as they do in the user's array.
+    step: int = 1  # The fits that share each of its entries.
+    has_starts: bool = False  # Its entries lie anywhere in the window, which comes with the start of each.
+
+    @property
+    def fit_bytes(self) -> int:
+        return prod(self.core) * self.dtype.itemsize // self.step
+
+    def shape(self, capacity: int) -> tuple[int, ...]:
+        capacity //= self.step
+        # Rows of fits that lay a power of two apart would compete for one set of the cache.
+        room = capacity + 8 if self.place and capacity >= 64 else capacity
+        return (*self.core[: self.place], room, *self.core[self.place :])
+
+    def window(self, capacity: int) -> int:
+        return prod(self.shape(capacity)) + BOUNDARY // self.dtype.itemsize
+
+
+def is_shared(array: np.ndarray, rank: int) -> bool:
+    """Whether every fit sees the same values, as they do in a broadcast array."""
+    parts = [array, array.mask] if isinstance(array, np.ma.MaskedArray) else [array]
+    front = array.ndim - rank
+    return all(
+        size == 1 or step == 0 for part in parts for size, step in zip(part.shape[:front], part.strides, strict=False)
+    )
+
+
+class Operand:
+    """An array of (*batch, *core) whose batch axes count as one. It may be broadcast, strided or masked."""
+
+    def __init__(
+        self, array: np.ndarray, batch: tuple[int, ...], rank: int, dtype: Any = None, source: Values | None = None
+    ) -> None:
+        """`source` is the argument that `array` is part of, if it is one."""
+        core = array.shape[array.ndim - rank :]
+        self.source = source
+        self.array = _flattened(np.asarray(array), batch, core)
+        self.mask = _flattened(np.ma.getmaskarray(array), batch, core) if isinstance(array, np.ma.MaskedArray) else None
+        flat, flags = self.array.ndim == rank + 1, self.array.flags
+        self.form = Form(
+            core, np.dtype(array.dtype if dtype is None else dtype), _place_of_fits(self.array) if flat else 0
+        )
+        self.lends = (
+            flat
+            and self.mask is None
+            and not (source and source.response)
+            and array.dtype == self.form.dtype
+            and flags.c_contiguous
+            and flags.aligned
+        )
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.form.dtype
+
+    def borrow(self, first: int, count: int, capacity: int) -> tuple[Any, int] | None:
+        """A window inside the array that covers `count` fits from `first`, and their offset in it, if there is one."""
+        return self.window_over(first, first + count, self.form.window(capacity))
+
+    def window_over(self, first: int, stop: int, length: int) -> tuple[np.ndarray, int] | None:
+        size, itemsize = prod(self.form.core), self.form.dtype.itemsize
+        if not self.lends or length > self.array.size:
+            return None
+        start = min(first * size, self.array.size - length)
+        excess = (self.array.ctypes.data + start * itemsize) % BOUNDARY
+        start -= excess // itemsize
+        if start < 0 or excess % itemsize or start + length < stop * size:
+            return None
+        return self.array.reshape(-1)[start : start + length], first * size - start
+
+    def copy(self, fits: slice, capacity: int, padded: int, slot: tuple[int, int]) -> Any:
+        """A window that holds `fits` from its start, then the last of them again up to `padded` fits."""
+        form = self.form
+        window = reused(slot, form.window(capacity) * form.dtype.itemsize).view(form.dtype)
+        target = np.ndarray(form.shape(capacity), form.dtype, window)
+        target = np.moveaxis(target, form.place, 0) if form.place else target
+        count = self._read(fits, target)
+        if count < padded:
+            target[count:padded] = target[count - 1]
+        return window
+
+    def take(self, fits: np.ndarray) -> np.ndarray:
+        result = np.empty((len(fits), *self.form.core), self.form.dtype)
+        self._read(fits, result)
+        return result
+
+    def whole(self) -> np.ndarray:
+        """The values of an operand of one fit."""
+        return self.array if self.lends else self.take(np.zeros(1, int))
+
+    def selected(self, fits: np.ndarray) -> "Operand":
+        return self.gathered(fits.__getitem__)
+
+    def gathered(self, index_of: Callable[[Any], np.ndarray], shape: tuple[int, ...] = ()) -> "Operand":
+        """Each fit is one of these, or an array of them of that shape. `index_of` takes a slice or a list of fits."""
+
+        def read(fits: Any, target: np.ndarray) -> int:
+            index = index_of(fits)
+            self._read(index.ravel(), target[: len(index)].reshape(index.size, *self.form.core))
+            return len(index)
+
+        return _Made(read, shape + self.form.core, self.dtype)
+
+    def runs(self, firsts: np.ndarray, length: int) -> "Operand":
+        """Each fit is that many of these in a row. Those beyond either end repeat the nearest."""
+        *front, count = batch = self.array.shape[: self.array.ndim - len(self.form.core)]
+        slowly = self.gathered(
+            lambda fits: (firsts[fits, None] + np.arange(length)).clip(0, prod(batch) - 1), (length,)
+        )
+        if count < length:
+            return (
+                slowly
+                if prod(batch)
+                else Computed(lambda fits: np.zeros_like(firsts[fits, None, None]), slowly.form.core, self.dtype)
+            )
+        sliding = self._reshaped(
+            lambda array: sliding_window_view(array, length, len(front)).swapaxes(-1, -2), len(batch)
+        )
+
+        def read(fits: Any, target: np.ndarray) -> int:
+            series, place = np.divmod(firsts[fits], count)
+            (astride,) = np.nonzero((place > count - length) | (series < 0) | (series >= prod(front)))
+            place += series * (count - length + 1)
+            place[astride] = 0
+            sliding._read(place, target)
+            if len(astride):
+                target[astride] = slowly.take(np.r_[fits][astride])
+            return len(place)
+
+        return _Runs(read, self, firsts, length)
+
+    def rows_as_fits(self) -> "Operand":
+        return self._reshaped(lambda array: array, self.array.ndim - len(self.form.core) + 1)
+
+    def for_every(self, step: int) -> "Operand":
+        """Each of its entries serves that many fits."""
+        result = copy.copy(self)
+        result.form = self.form._replace(step=step)
+        return result
+
+    def segments(self, fit: int, start: int, count: int, length: int) -> "Operand":
+        """Runs of the rows of one fit, as if each were a fit."""
+
+        def cut(array: np.ndarray) -> np.ndarray:
+            rows = array[np.unravel_index(fit, array.shape[: array.ndim - len(self.form.core)])]
+            return rows[start : start + count * length].reshape(count, length, *rows.shape[1:])
+
+        return self._reshaped(cut, 1)
+
+    def _reshaped(self, view: Callable[[np.ndarray], np.ndarray], batch_axes: int) -> "Operand":
+        array = view(self.array) if self.mask is None else np.ma.array(view(self.array), mask=view(self.mask))
+        return Operand(array, array.shape[:batch_axes], array.ndim - batch_axes, self.dtype, self.source)
+
+    def _read(self, fits: slice | np.ndarray, target: np.ndarray) -> int:
+        """Write `fits` to the start of `target`, in its type, and count them."""
+        source = self._part(self.array, fits)
+        target = target[: len(source)]
+        if self.source and self.source.response:
+            source = self.source.response.forward(source.real.astype(np.float64))
+        convert(source, target, is_ticks=bool(self.source and self.source.tick))
+        if self.mask is not None:
+            missing = np.iinfo(np.int64).min if target.dtype.kind == "i" else np.nan
+            np.copyto(target, missing, where=self._part(self.mask, fits))
+        return len(source)
+
+    def _part(self, array: np.ndarray, fits: slice | np.ndarray) -> np.ndarray:
+        batch = array.shape[: array.ndim - len(self.form.core)]
+        if isinstance(fits, slice):
+            if len(batch) == 1:
+                return array[fits]
+            # Finding each fit takes longer than copying a small one, so read whole lines where possible.
+            line, count = max(prod(batch[1:]), 1), fits.stop - fits.start
+            first, skipped = divmod(fits.start, line)
+            if 0 < count <= line - skipped:
+                return self._part(array[first], slice(skipped, skipped + count))
+            if count >= MANY_LINES * line:
+                return array[first : -(-fits.stop // line)].reshape(-1, *self.form.core)[skipped : skipped + count]
+            fits = np.arange(fits.start, fits.stop)
+        if len(batch) != 1:
+            return array[np.unravel_index(fits, batch)]
+        # `take` is the faster, but would first copy the whole of an array that is not contiguous.
+        return array.take(fits, 0) if array.flags.c_contiguous and array.flags.aligned else array[fits]
+
+
+class _Made(Operand):
+    """Its fits are written when they are asked for, by the thread that needs them."""
+
+    lends = False
+
+    def __init__(self, read: Callable[[Any, np.ndarray], int], core: tuple[int, ...], dtype: np.dtype) -> None:
+        self.read, self.form = read, Form(core, dtype, 0)
+
+    def _read(self, fits: slice | np.ndarray, target: np.ndarray) -> int:
+        return self.read(fits, target)
+
+
+class Computed(_Made):
+    def __init__(self, function: Callable[[Any], np.ndarray], core: tuple[int, ...], dtype: np.dtype) -> None:
+        """`function` takes a slice or a list of fits."""
+
+        def read(fits: Any, target: np.ndarray) -> int:
+            values = function(fits)
+            target[: len(values)] = values
+            return len(values)
+
+        super().__init__(read, core, dtype)
+
+
+class _Runs(_Made):
+    """Runs of `rows`, which are read where they lie if those of a chunk are near enough to each other.
+
+    A program gets a pair: the window, and the start of each run in it.
+    """
+
+    def __init__(self, read: Callable[[Any, np.ndarray], int], rows: Operand, firsts: np.ndarray, length: int) -> None:
+        super().__init__(read, (length, *rows.form.core), rows.dtype)
+        self.rows, self.firsts, self.lends = rows, firsts, rows.lends
+        self.form = self.form._replace(has_starts=True)
+
+    def borrow(self, first: int, count: int, capacity: int) -> tuple[Any, int] | None:
+        firsts, size = self.firsts[first : first + count], prod(self.rows.form.core)
+        least, stop = int(firsts.min()), int(firsts.max()) + self.form.core[0]
+        if not (lent := self.rows.window_over(least, stop, self.form.window(capacity))):
+            return None
+        starts = np.full(capacity // self.form.step, lent[1], np.int32)
+        starts[: len(firsts)] += (firsts - least) * size
+        return (lent[0], starts), 0
+
+    def copy(self, fits: slice, capacity: int, padded: int, slot: tuple[int, int]) -> Any:
+        starts = np.arange(capacity // self.form.step, dtype=np.int32) * prod(self.form.core)
+        return super().copy(fits, capacity, padded, slot), starts
+
+
+def for_each_fit(arrays: Any, fits: int, *, share: bool = True) -> Any:
+    """Arrays that have their fits first, as operands. One of a single fit serves for all."""
+
+    def operand(array: Any) -> Any:
+        if isinstance(array, Operand):
+            return array if share or not array.form.place else array.selected(np.arange(fits))
+        if len(array) < fits and share:
+            return array
+        result = Operand(array, (fits,), array.ndim - 1)
+        result.form = result.form._replace(place=0)
+        return result
+
+    return jax.tree.map(operand, arrays)
+
+
+def copied(operands: Any, fits: int, order: np.ndarray | None) -> Any:
+    """In memory of their own, which every program can read in place; and in that `order`, if there is one."""
+    copies = jax.tree.map(lambda operand: np.empty((fits, *operand.form.core), operand.dtype), operands)
+
+    def copy_part(start: int) -> None:
+        part = slice(start, min(start + COPIED_AT_ONCE, fits))
+        for operand, target in zip(jax.tree.leaves(operands), jax.tree.leaves(copies), strict=True):
+            operand._read(part if order is None else order[part], target[part])
+
+    threads.for_each(range(0, fits, COPIED_AT_ONCE), copy_part, threads.cores())
+    return for_each_fit(copies, fits)
+
+
+def rows_in(reading: EncodedArray) -> int:
+    values = reading.values
+    return int(values.form.core[0] if isinstance(values, Operand) else values.shape[1])
+
+
+def _place_of_fits(array: np.ndarray) -> int:
+    """The number of leading core axes that step through memory further than the fits, axis 0, do."""
+    if array.flags.c_contiguous or len(array) < 2 or not array.strides[0]:
+        return 0
+    outer = [
+        size > 1 and abs(step) > abs(array.strides[0]) for size, step in zip(array.shape, array.strides, strict=True)
+    ]
+    return max((k for k, is_outer in enumerate(outer) if is_outer), default=0)
+
+
+def _flattened(array: np.ndarray, batch: tuple[int, ...], core: tuple[int, ...]) -> np.ndarray:
+    """Broadcast to the batch, with its axes merged if that takes no copy."""
+    if array.shape != batch + core:
+        array = np.broadcast_to(array, batch + core)
+    axes = [(size, step) for size, step in zip(batch, array.strides, strict=False) if size != 1]
+    merges = all(
+        step == inner_size * inner_step for (_, step), (inner_size, inner_step) in zip(axes, axes[1:], strict=False)
+    )
+    return array.reshape(prod(batch), *core) if merges or not array.size else array

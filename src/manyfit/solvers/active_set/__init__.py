@@ -1,0 +1,1 @@
+"""The lasso, and coefficients that may not be negative."""
