@@ -11,7 +11,7 @@ from manyfit.bases.orthogonal import chebyshev, legendre
 from manyfit.bases.powers import linear, poly
 from manyfit.bases.splines import spline
 from manyfit.bases.term import term
-from manyfit.covariance.sandwich import NeweyWest
+from manyfit.covariance.newey_west import NeweyWest
 from manyfit.fitting import fit, lstsq
 from manyfit.losses.huber import Huber
 from manyfit.losses.quantile import Quantile

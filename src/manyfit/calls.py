@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from math import prod
 from typing import Any, TypedDict, cast
 
 import jax
 import numpy as np
 
+from manyfit import tuning
 from manyfit.arithmetic.encoded import EncodedArray
 from manyfit.bases.basis import Basis
 from manyfit.bases.design import Design, Plan, names_in, plan_matrix
-from manyfit.covariance.sandwich import NeweyWest
+from manyfit.covariance.sandwich import Covariance
 from manyfit.inputs import arguments, shapes
 from manyfit.inputs.arrays import Values, as_matrix, as_values
 from manyfit.inputs.keys import Groups
@@ -22,17 +24,16 @@ from manyfit.inputs.predictors import Predictors
 from manyfit.inputs.response import Response
 from manyfit.inputs.shapes import Aligned
 from manyfit.learning import plan_for
-from manyfit.losses.huber import Huber
-from manyfit.losses.quantile import Quantile
-from manyfit.methods import Method
+from manyfit.losses.loss import Loss
+from manyfit.methods import method_for
 from manyfit.moments.rows import Rows
 from manyfit.results.deferred import Deferred
 from manyfit.results.fit import Fit
 from manyfit.results.model import Model
-from manyfit.runtime.choice import Backend, choose_for, host_for
-from manyfit.runtime.chunked import Chunked
-from manyfit.solvers.descent import GradientDescent
+from manyfit.runtime.backend import Backend
+from manyfit.runtime.choice import choose_for
 from manyfit.solvers.solution import Solution
+from manyfit.solvers.stage import Method, Penalty, Solver
 
 
 class Options(TypedDict, total=False):
@@ -41,12 +42,12 @@ class Options(TypedDict, total=False):
     intercept: bool
     weights: Any
     response: Any
-    solver: str | GradientDescent
-    loss: str | Quantile | Huber
+    solver: str | Solver
+    loss: str | Loss
     ridge: Any
     lasso: Any
     nonnegative: bool
-    cov: str | NeweyWest
+    cov: str | Covariance
     dtype: Any
     device: Any
     progress: bool
@@ -80,6 +81,7 @@ class Call:
     batch: tuple[int, ...]  # Of the result.
     backend: Backend
     method: Method
+    penalty: Penalty
     model: Model
     intercept: bool
     prepared: Plan
@@ -133,15 +135,15 @@ class Call:
             for n in ("ridge", "lasso")
         ]
         arrays = [*(values.array for values in aligned.all), *penalties]
-        backend, prepared = choose_for(plan, arrays, given["dtype"], given["device"])
-        if (on_host or per_row or groups is not None) and not isinstance(backend, Chunked):
-            backend = host_for([*arrays, *jax.tree.leaves(prepared.transforms)], backend.dtype) or backend
-        if given["progress"] and not isinstance(backend, Chunked):
+        is_ragged = on_host or per_row or groups is not None
+        backend, prepared = choose_for(plan, arrays, given["dtype"], given["device"], eager=is_ragged)
+        if given["progress"] and not backend.is_eager:
             raise ValueError("progress= is for NumPy input; traced and device arrays are fitted in one step")
-        ridge, lasso = (None if penalty is None else backend.operand(penalty, batch, 0) for penalty in penalties)
-        method = Method.of(
-            given["solver"], given["loss"], given["cov"], ridge, lasso, bool(given["nonnegative"]), backend.dtype
-        )
+        if given["nonnegative"] and penalties[1] is None:
+            penalties[1] = np.zeros(())
+        penalty = Penalty(*(None if array is None else backend.operand(array, batch, 0) for array in penalties))
+        work = prod(batch) * (tuning.SEGMENT if is_ragged else aligned.rows) * (1 + len(plan.columns)) ** 2
+        method = method_for(given, backend.dtype, prod(batch) <= tuning.FEW_FITS and work <= tuning.LITTLE_WORK)
         model = Model(
             names=plan.names(bool(given["intercept"])),
             inputs=plan.inputs,
@@ -149,26 +151,26 @@ class Call:
             calendars=tuple(values.calendar for values in predictors),
             is_matrix=is_matrix,
             after_rows=0 if axis is None or groups is not None else len(aligned.batch) - axis,
-            minimum_norm=method.name == "svd",
+            minimum_norm=method.minimum_norm,
             response=response,
-            is_least_squares=method.loss is None,
+            is_least_squares=all(stage.is_least_squares for stage in method.stages),
             is_weighted=weights is not None,
             per_row=per_row,
             axes=() if all(axis.is_blank for axis in axes) else axes,
             columns=of_matrix,
         )
-        return Call(plan, aligned, groups, batch, backend, method, model, bool(given["intercept"]), prepared)
+        return Call(plan, aligned, groups, batch, backend, method, penalty, model, bool(given["intercept"]), prepared)
 
     def rows(self, *, share: bool = True) -> Rows:
         """As (fits, rows, k). `share` allows one copy of an input that is the same for all fits."""
         return self._read(
-            lambda values: self.backend.reading(shapes.with_a_row(values), self.aligned.batch, share=share)
+            lambda values: self.backend.encode(shapes.with_a_row(values), self.aligned.batch, share=share)
         )
 
     def rows_as_fits(self) -> Rows:
         """As (rows of all series, k)."""
         every_row = (*self.aligned.batch, self.aligned.rows)
-        return self._read(lambda values: self.backend.reading(values, every_row, rank=1, share=False))
+        return self._read(lambda values: self.backend.encode(values, every_row, rank=1, share=False))
 
     def design(self, rows: Rows) -> Design:
         widths = [values.array.shape[-1] for values in self.aligned.predictors]

@@ -1,28 +1,21 @@
-"""`fit` and `lstsq`.
-
-inputs → basis → moments → solver → Fit
-                    └─ doubtful fits only: back to their rows → refined QR ─┘
-"""
+"""`fit` and `lstsq`: inputs become a `Call`, the engine solves it, and the solution becomes a `Fit`."""
 
 from math import prod
 from typing import Any, TypeVar, Unpack
 
 import jax
-import numpy as np
 
+from manyfit import engine
 from manyfit.bases.basis import Basis
 from manyfit.bases.design import Plan
 from manyfit.calls import Call, Options
 from manyfit.inputs import codes, columns
-from manyfit.inputs.keys import Groups, Keys
+from manyfit.inputs.keys import Keys
 from manyfit.inputs.labels import as_label
-from manyfit.layouts import dense, grouped, in_trace, ragged, tall
-from manyfit.layouts.members import Members
+from manyfit.layouts.choice import is_tall
 from manyfit.results.fit import Fit
 from manyfit.results.labelled import LabelledFit
 from manyfit.runtime import progress
-from manyfit.runtime.backend import Task
-from manyfit.runtime.chunked import Chunked
 from manyfit.runtime.shards import on_this_machine
 from manyfit.status import warn_of_failures
 
@@ -74,7 +67,7 @@ def fit_quietly(x: Any, y: Any, basis: Basis | Plan | None, /, *, is_matrix: boo
         keys = Keys.plain("key", codes.as_labels(list(map(as_label, columns.names_in(y)))))
     call = Call.of(x, y, basis, options, is_matrix=is_matrix)
     with progress.shown(options.get("progress", False)):
-        result = solve(call) if call.groups is None else solve_groups(call, call.groups)
+        result = solve(call)
     keys = keys if call.groups is None else call.groups.keys
     if keys is None:
         return result
@@ -82,19 +75,11 @@ def fit_quietly(x: Any, y: Any, basis: Basis | Plan | None, /, *, is_matrix: boo
 
 
 def solve(call: Call) -> Fit:
-    fit_bytes = call.aligned.rows * (1 + len(call.plan.columns)) * call.backend.dtype.itemsize
-    rows = call.rows(share=not (isinstance(call.backend, Chunked) and tall.is_tall(fit_bytes)))
+    backend, method, penalty = call.backend, call.method, call.penalty
+    if call.groups is not None:
+        design = call.design(rows := call.rows_as_fits())
+        return call.result(design, engine.solve_groups(backend, design, method, rows, penalty, call.groups))
+    # A tall input that all fits share is still read in segments, and never copied whole.
+    rows = call.rows(share=not is_tall(call.aligned.rows, 1 + len(call.plan.columns), backend.dtype))
     design = call.design(rows)
-    if isinstance(call.backend, Chunked):
-        return call.result(design, dense.solve(call.backend, design, rows, call.method, prod(call.batch)))
-    return call.result(design, call.backend.run([Task(in_trace.solve, (design, rows, call.method), 0)], 0))
-
-
-def solve_groups(call: Call, groups: Groups) -> Fit:
-    rows = call.rows_as_fits()
-    design = call.design(rows)
-    if isinstance(call.backend, Chunked):
-        return call.result(design, grouped.solve(call.backend, design, rows, groups, call.method))
-    return call.result(
-        design, ragged.solve_in_trace(design, rows, Members.of_groups(groups, np.arange(len(groups))), call.method)
-    )
+    return call.result(design, engine.solve_dense(backend, design, method, rows, penalty, prod(call.batch)))

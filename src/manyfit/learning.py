@@ -135,10 +135,10 @@ def _argument(plan: Plan, k: int, aligned: Aligned) -> Values:
     predictors = aligned.predictors[: len(plan.inputs)]
     backend, so_far = choose_for(so_far, [values.array for values in predictors])
     batch = np.broadcast_shapes(*(values.array.shape[:-2] for values in predictors))
-    readings = [backend.reading(shapes.with_a_row(values), batch) for values in predictors]
+    readings = [backend.encode(shapes.with_a_row(values), batch) for values in predictors]
     design = Design(so_far.transforms, so_far.steps, None)  # type: ignore[arg-type]
     task = Task(_last_output, (design, readings), 8 * (aligned.rows + 1) * (len(readings) + k + 1))
-    return Values("x", backend.deliver(backend.run([task], prod(batch)), batch)[..., : aligned.rows, None])
+    return Values("x", backend.deliver(backend.map([task], prod(batch)), batch)[..., : aligned.rows, None])
 
 
 def _last_output(design: Design, predictors: Sequence[EncodedArray]) -> jax.Array:

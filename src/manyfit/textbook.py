@@ -19,8 +19,8 @@ from manyfit.inputs.matching import Matcher
 from manyfit.inputs.predictors import Predictors
 from manyfit.learning import plan_for
 from manyfit.moments.rows import transpose
-from manyfit.runtime.backend import Task
-from manyfit.runtime.choice import Backend, choose, choose_for
+from manyfit.runtime.backend import Backend, Task
+from manyfit.runtime.choice import choose, choose_for
 
 
 def design_matrix(x: Any, basis: Basis | None = None, *, intercept: bool = True) -> Any:
@@ -29,7 +29,7 @@ def design_matrix(x: Any, basis: Basis | None = None, *, intercept: bool = True)
     plan, predictors = plan_for(basis, Predictors(x), None, None, None)
     aligned = shapes.align(predictors)
     backend, plan = choose_for(plan, [values.array for values in aligned.all])
-    readings = [backend.reading(shapes.with_a_row(values), aligned.batch) for values in aligned.predictors]
+    readings = [backend.encode(shapes.with_a_row(values), aligned.batch) for values in aligned.predictors]
     design = plan.bind([reading.unit for reading in readings], Unit(backend.dtype), bool(intercept))
     matrix = _run(backend, _raw_columns, (design, readings), aligned.batch, (aligned.rows + 1) * design.spec.size)
     return matrix[..., : aligned.rows, :]
@@ -60,13 +60,13 @@ def _on_matrices(kernel: Callable[..., Any], X: Any, y: Any, w: Any = None) -> A
         )
     given = [shapes.with_a_row(values, 0) for values in aligned.all] + ([w.holding(w.array[..., None])] if w else [])
     backend = choose([values.array for values in given])
-    readings = [backend.reading(values, aligned.batch) for values in given]
+    readings = [backend.encode(values, aligned.batch) for values in given]
     return _run(backend, kernel, readings, aligned.batch, (aligned.rows + aligned.width) * aligned.width)
 
 
 def _run(backend: Backend, kernel: Callable[..., Any], inputs: Sequence[Any], batch: tuple[int, ...], size: int) -> Any:
     return backend.deliver(
-        backend.run([Task(kernel, tuple(inputs), size * backend.dtype.itemsize)], prod(batch)), batch
+        backend.map([Task(kernel, tuple(inputs), size * backend.dtype.itemsize)], prod(batch)), batch
     )
 
 

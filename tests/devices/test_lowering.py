@@ -76,4 +76,4 @@ def test_programs_for_numpy_input_on_a_device_with_no_float64(as_accelerator, mo
     for fit in fits:
         assert fit.coef.dtype == np.float32
         assert_close(fit.coef, wanted, 1e-4, 1e-5)
-    assert {"project", "product_entries", "sum_rows", "_solve_tiles", "merge"} <= set(seen)
+    assert {"project", "product_entries", "accumulate", "solve_tiles", "merge_in_days"} <= set(seen)

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import manyfit as mf
-from manyfit import Status
-from manyfit.layouts import reviews, tall, thinning
+from manyfit import Status, engine, tuning
 from manyfit.runtime import programs
 from manyfit.runtime.operands import Operand, rows_in
+from manyfit.solvers.qr.solve import QR
 from tests.checks import assert_close, assert_keeps_promise, each_by_numpy, flagged, powers, with_ones
 
 
@@ -110,15 +110,15 @@ def test_a_shared_design_with_rare_awkward_series(many):
 
 @pytest.mark.cpu
 @pytest.mark.parametrize("is_mixed", [False, True])
-def test_the_careful_solver_is_spared_the_gaps(rng, monkeypatch, is_mixed):
+def test_qr_is_spared_the_gaps(rng, monkeypatch, is_mixed):
     x, y, weights = rng.uniform(1, 2, (3, 300, 70))
     x, counts = x[0], np.arange(300) % 17
     counts[-1] = 70 if is_mixed else 16
     y[rng.permuted(np.arange(70) >= counts[:, None], axis=1)] = np.nan
-    monkeypatch.setattr(thinning, "MANY_ROWS", 1 if is_mixed else 10**9)
-    monkeypatch.setattr(thinning, "SLAB_BYTES", 2**16)
-    lengths, careful = set(), reviews._careful
-    monkeypatch.setattr(reviews, "_careful", lambda *a: lengths.add(rows_in(a[2].y)) or careful(*a))
+    monkeypatch.setattr(tuning, "THINNED_ROWS_FOR_SEVERAL", 1 if is_mixed else 10**9)
+    monkeypatch.setattr(tuning, "THINNED_BYTES", 2**16)
+    lengths, run = set(), engine._run
+    monkeypatch.setattr(engine, "_run", lambda *a: lengths.add(rows_in(a[2].y)) or run(*a))
     with flagged():
         fit = mf.fit(x, y, weights=weights, solver="qr")
     assert lengths == {16, 70 if is_mixed else 16} and (fit.nobs == counts).all()
@@ -163,7 +163,7 @@ def test_wide_and_odd_sizes(rng, rows, columns, offset):
 
 
 def test_tall_fits_are_summed_in_segments(rng):
-    rows = tall.TALL_BYTES // 16 + 1234
+    rows = tuning.TALL_BYTES // 16 + 1234
     x, y = np.arange(rows) + 10**15, np.ma.array(rng.integers(0, 9, (2, rows)), mask=False)
     y[1, :400_000] = y[1, -3] = np.ma.masked
     fit = mf.fit(x, y)
@@ -204,9 +204,9 @@ def test_the_accelerator_path_agrees(many, as_accelerator):
 
 def test_a_memory_map_is_never_held_whole_and_shows_progress(tmp_path, monkeypatch, capsys, rng):
     """Not even for a fit in doubt, as a perfect one is."""
-    monkeypatch.setattr(tall, "HELD_BYTES", 0)
-    monkeypatch.setattr(reviews, "_task", None)
-    rows = tall.TALL_BYTES // 16 + 1234
+    monkeypatch.setattr(tuning, "HELD_BYTES", 0)
+    monkeypatch.setattr(engine, "_run", None)
+    rows = tuning.TALL_BYTES // 16 + 1234
     data = np.lib.format.open_memmap(tmp_path / "data.npy", "w+", float, (3, rows))
     data[0] = 1e6 + rng.integers(0, 1000, rows)
     data[1:] = 5 + 2 * data[0], rng.normal(size=rows)
@@ -217,8 +217,8 @@ def test_a_memory_map_is_never_held_whole_and_shows_progress(tmp_path, monkeypat
     assert re.search("Fitting .* 100%", capsys.readouterr().err)
 
 
-def test_many_columns_need_no_careful_solver(rng, monkeypatch):
-    monkeypatch.setattr(reviews, "_careful", None)
+def test_many_columns_need_no_qr(rng, monkeypatch):
+    monkeypatch.setattr(QR, "kernel", None)
     X, coef = rng.integers(-9, 10, (2, 1200, 400)) * 1.0, rng.integers(-9, 10, (2, 400, 1)) * 1.0
     X[:, 600:], noise = X[:, :600], rng.integers(-9, 10, (2, 600))
     fit = mf.lstsq(X, (X @ coef)[..., 0] + np.c_[noise, -noise])  # Its zeros are what is hard to vouch for.

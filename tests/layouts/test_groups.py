@@ -102,7 +102,7 @@ def test_chunks_cover_each_span_once(rng, capacity, block):
     lent = [Operand(np.zeros(1), (1,), 0)]
     for rows in range(400):
         start, stop = np.sort(rng.choice([0, rows, *rng.integers(0, rows + 1, 2)], 2))
-        chunks = cutting.tally_chunks(slice(start, stop), capacity, block, lent, rows)
+        chunks = cutting.segment_sum_chunks(slice(start, stop), capacity, block, lent, rows)
         assert np.r_[tuple(chunks)].tolist() == list(range(start, stop))
         assert max(chunk.stop - chunk.start for chunk in chunks) <= capacity
 

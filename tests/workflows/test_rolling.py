@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 
 import manyfit as mf
-from manyfit import Status
-from manyfit.layouts import exact_sums, overlap, ranges, reviews
+from manyfit import Status, tuning
+from manyfit.layouts import segments
+from manyfit.solvers.qr.solve import QR
 from manyfit.workflows import moving
 from tests.checks import assert_close, assert_keeps_promise, flagged, powers
 
@@ -21,7 +22,7 @@ LAG = np.arange(ROWS)[:, None] - np.arange(ROWS)
 @pytest.fixture
 def deferring(monkeypatch):
     """Leave all but the coefficients and statuses for later, as a call with many windows does."""
-    monkeypatch.setattr(moving, "MANY", 1)
+    monkeypatch.setattr(tuning, "DEFERRED_WINDOWS", 1)
 
 
 @pytest.fixture(params=["at once", "deferred"])
@@ -60,7 +61,7 @@ def assert_agrees_with_separate_fits(fit, x, y, weights, in_window, least=3, **o
 @pytest.mark.parametrize(("window", "is_merged"), [(50, False), (77, False), (200, False), (230, True), (None, True)])
 def test_windows_by_count_agree_with_separate_fits(monkeypatch, window, is_merged, either_way):
     if is_merged:  # As much longer windows go.
-        monkeypatch.setattr(ranges, "MOST_OVERLAP", 1)
+        monkeypatch.setattr(tuning, "MOST_OVERLAP", 1)
     x, y, weights = hard_series(window or 0)
     with flagged():
         fit = mf.rolling(x, y, mf.poly(2), window=window, min_rows=3, weights=weights)
@@ -135,8 +136,8 @@ def test_expanding_windows_keep_the_promise_through_many_merges(rng):
 
 @pytest.mark.parametrize(("window", "halflife"), [(None, None), (150, None), (None, 40)])
 def test_merged_windows_in_doubt_agree_with_separate_fits(monkeypatch, rng, window, halflife):
-    monkeypatch.setattr(overlap, "LEAST_SAVING", -np.inf)  # As in much longer series, ...
-    monkeypatch.setattr(exact_sums, "PART_BYTES", 2**17)  # ... which go in several parts.
+    monkeypatch.setattr(tuning, "LEAST_SAVING", -np.inf)  # As in much longer series, ...
+    monkeypatch.setattr(tuning, "SEGMENTS_BYTES", 2**17)  # ... which go in several parts.
     x, y, weights = hard_series(4)
     y += 100 * (x - 1.7e9)
     x[1, :150], times = x[1, 0], rng.permutation(ROWS)
@@ -149,9 +150,11 @@ def test_merged_windows_in_doubt_agree_with_separate_fits(monkeypatch, rng, wind
 
 
 def test_near_perfect_expanding_windows_read_each_row_a_few_times(monkeypatch, rng):
-    summarise, read = exact_sums.summarise, []
-    monkeypatch.setattr(exact_sums, "summarise", lambda *given: read.append(given[3].sizes.sum()) or summarise(*given))
-    monkeypatch.setattr(reviews, "_careful", None)
+    summarise, read = segments.accumulate_exactly, []
+    monkeypatch.setattr(
+        segments, "accumulate_exactly", lambda *given: read.append(given[3].sizes.sum()) or summarise(*given)
+    )
+    monkeypatch.setattr(QR, "kernel", None)
     x = 1.7e9 + 60.0 * rng.integers(1, 4, (3, 3000)).cumsum(-1)
     y, weights = x / 60 + rng.normal(size=x.shape), rng.uniform(0.5, 2, x.shape)
     fit = mf.rolling(x, y, mf.poly(2), weights=weights)

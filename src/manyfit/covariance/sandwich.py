@@ -1,76 +1,88 @@
-"""Covariances that hold under unequal variances, or under serial correlation too."""
+"""The interface of a robust covariance: it gives scores, whose cross-products are the sandwich's meat."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from abc import abstractmethod
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from manyfit.arithmetic import stacked
+from manyfit.arithmetic.ops import Ops
 from manyfit.arithmetic.stacked import apply, apply_transposed, barrier, inner, multiply, norm
-from manyfit.arithmetic.sums import Ops, cross_products, row_sum, unfolded
-from manyfit.bases.basis import whole_number
+from manyfit.arithmetic.sums import row_sum, unfolded
+from manyfit.bases.column_spec import ColumnSpec
 from manyfit.bases.design import Design
 from manyfit.moments.rows import Rows
 from manyfit.solvers.fitted_rows import FittedRows, each_row, total
-from manyfit.solvers.solution import Estimate, Sandwich, Solution, where_int32
+from manyfit.solvers.solution import Estimate, Sandwich, Solution, status_of
+from manyfit.solvers.stage import RowStage
 from manyfit.solvers.tolerances import epsilon, tolerances_for
 from manyfit.status import Status
+from manyfit.types import AnyArray
 
-NAMES = ("classical", "hc0", "hc1", "hc2", "hc3")
 GOLDEN = (5**0.5 - 1) / 2
+# Fractional powers of the machine epsilon, which serve both precisions. A leverage or a meat has errors of ε times
+# the design's condition, so each lies between ε and the least value that real data give.
+LONE_ROW = 0.6  # 1 - leverage is at most this for a row that alone determines part of the fit.
+NO_VARIANCE = 0.8  # A standard error below this share of the classical one is the rounding of zero.
+SINGULAR_MEAT = -0.75  # A larger inverse leaves a Wald statistic with a quarter of its digits, or fewer.
+ORTHOGONAL = 0.5  # A smaller cosine counts as a right angle.
 
 
-@dataclass(frozen=True)
-class NeweyWest:
-    """For `cov=`: allows for correlation between rows up to `lags` apart, with Bartlett's weights."""
+class Residuals(NamedTuple):
+    """Row data are (fits, k, rows), times the root of the weights, and zero in the rows not in use."""
 
-    lags: int
-
-    def __post_init__(self) -> None:
-        whole_number(self.lags, "lags", 0, 2**30)
-
-
-class Settings(NamedTuple):
-    correction: Any  # The digit of "hc0" to "hc3".
-    lags: Any = None
+    basis: Array  # The orthonormal columns.
+    values: Array  # The residuals, scaled to a length of 1.
+    left: Array  # 1 - leverage.
+    is_lone: Array  # A row that alone determines part of the fit has no residual to tell its variance by.
+    used: Array
+    nobs: Array  # (fits,), as is the next.
+    dof: Array
 
 
-def settings_of(cov: Any) -> Settings | None:
-    if isinstance(cov, NeweyWest):
-        return Settings(np.int32(0), np.int32(cov.lags))
-    if not (isinstance(cov, str) and cov.lower() in NAMES):
-        raise ValueError(f"cov must be one of {NAMES} or a mf.NeweyWest(lags), got {cov!r}")
-    return None if cov.lower() == "classical" else Settings(np.int32(cov[-1]))
+class Covariance(RowStage):
+    """What `cov=` takes."""
+
+    title, is_for_doubts, no_derivative = "Robust covariances", False, "a fit with cov="
+
+    @abstractmethod
+    def scores(self, residuals: Residuals) -> Array:
+        """(fits, p, any length). `basis * values * √dof` gives White's covariance."""
+
+    def unknown_rows(self, residuals: Residuals) -> Array:
+        """The rows whose variance it needs but cannot tell. Whatever depends on them is NaN."""
+        return jnp.zeros_like(residuals.is_lone)
+
+    def applies(self, solution: Solution) -> AnyArray:
+        return solution.status >= Status.OK
+
+    def __call__(self, design: Design, rows: Rows, before: Solution, ops: Ops) -> Estimate:
+        return _with_sandwich(design.spec, FittedRows.of(design, rows, before), ops, self)
 
 
-def add_to(design: Design, rows: Rows, solution: Solution, ops: Ops, settings: Settings) -> Estimate:
-    """The estimate with its `Sandwich`. The arguments have their fits first, and the result has them last."""
-    spec, fitted, eps = design.spec, FittedRows.of(design, rows, solution), epsilon(design.spec.dtype)
-    _, _, in_use, factorization, estimate = fitted
-    root, dof = jnp.sqrt(in_use.weigh(jnp.ones((), spec.dtype))), factorization.nobs - factorization.rank
+def _with_sandwich(spec: ColumnSpec, fitted: FittedRows, ops: Ops, covariance: Covariance) -> Estimate:
+    (_, _, mask, factorization, estimate), eps = fitted, epsilon(spec.dtype)
+    root, dof = jnp.sqrt(mask.weigh(jnp.ones((), spec.dtype))), factorization.nobs - factorization.rank
     basis, values = barrier((fitted.combinations(fitted.factor) * root, fitted.fitted()))
     by_norm = jnp.where(estimate.residual_norm > 0, 1 / estimate.residual_norm, 0)
     residual = barrier((fitted.centred() - values) * root * each_row(by_norm))
-
-    # A row that alone determines part of the fit has no residual to tell its variance by.
     left = barrier(1 - (basis * basis).sum(1, keepdims=True))
-    is_lone = left <= eps**0.6
-    lone_weights = jnp.where(is_lone & (settings.correction > 1), 1 + np.arange(left.shape[-1]) * GOLDEN % 1, 0)
-    blind = row_sum(basis * lone_weights.astype(spec.dtype)).T * (by_norm > 0)
-    share = jnp.where(settings.correction == 3, left * left, jnp.where(settings.correction == 2, left, 1))
-    count = jnp.where(settings.correction == 1, factorization.nobs, dof)
-    scores = barrier(basis * barrier(jnp.where(is_lone, 0, residual * jnp.sqrt(each_row(count) / share))))
-    if settings.lags is not None:
-        scores = barrier(_moving_sums(scores, in_use.used, settings.lags))
-    meat = unfolded(cross_products([scores], ops))
+    residuals = Residuals(basis, residual, left, left <= eps**LONE_ROW, mask.used, factorization.nobs, dof)
+    meat = unfolded(ops.gram([scores := barrier(covariance.scores(residuals))]))
+
+    # One direction stands for all the unknown rows. Their irrational shares in it keep them from cancelling.
+    shares = jnp.where(covariance.unknown_rows(residuals), 1 + np.arange(left.shape[-1]) * GOLDEN % 1, 0)
+    blind = row_sum(basis * shares.astype(spec.dtype)).T * (by_norm > 0)
 
     # Each standard error is summed from the rows: taken from the meat, a small one would cancel.
     directions = multiply(barrier(spec.map_to_reported(factorization.origin)[-spec.reported :]), fitted.factor)
     directions = barrier(directions / factorization.unit_stderr[:, None])
     ratio = jnp.sqrt(row_sum((jnp.moveaxis(directions, -1, 0)[..., None] * scores[:, None]).sum(2) ** 2)).T
-    ratio = jnp.where(abs(apply(directions, blind)) > eps**0.5, jnp.nan, jnp.where(ratio < eps**0.8, 0, ratio))
+    ratio = jnp.where(
+        abs(apply(directions, blind)) > eps**ORTHOGONAL, jnp.nan, jnp.where(ratio < eps**NO_VARIANCE, 0, ratio)
+    )
 
     y_shift = estimate.y_shift * spec.response.scale
     constant = row_sum(basis * root).T * (factorization.has_constant / jnp.sqrt(factorization.weight))
@@ -80,7 +92,7 @@ def add_to(design: Design, rows: Rows, solution: Solution, ops: Ops, settings: S
 
     # Ill-conditioned columns and tiny residuals show in sums whose true values are known.
     strays = abs(total(residual * residual) - (by_norm > 0)) + abs(total(1 - left) - factorization.rank)
-    status = where_int32(strays < tolerances_for(spec.dtype).iterative, Status.OK, Status.INACCURATE)
+    status = status_of(inaccurate=~(strays < tolerances_for(spec.dtype).iterative))
     return estimate._replace(
         sandwich=Sandwich(meat, blind, ratio, jnp.where(by_norm > 0, statistic, jnp.nan)),
         status=jnp.maximum(estimate.status, status),
@@ -95,21 +107,5 @@ def wald(projector: Array, meat: Array, blind: Array, along: Array) -> Array:
     eps, rest = epsilon(meat.dtype), jnp.eye(len(meat), dtype=meat.dtype)[..., None] - projector
     root = stacked.inverse_factor(multiply(projector, multiply(meat, projector)) + rest)
     whitened = apply_transposed(root, apply(projector, along))
-    holds = (inner(root, root).sum(0) < eps**-0.75) & (norm(apply(projector, blind)) <= eps**0.5)
+    holds = (inner(root, root).sum(0) < eps**SINGULAR_MEAT) & (norm(apply(projector, blind)) <= eps**ORTHOGONAL)
     return jnp.where(holds, inner(whitened, whitened), jnp.nan)
-
-
-def _moving_sums(scores: Array, used: Array, lags: Array) -> Array:
-    """Sums over `lags` + 1 rows in use, whose cross-products are the scores' with Bartlett's weights.
-
-    The scores add up to zero, so a sum that reaches past the last row is minus all that came before it.
-    """
-    fits, _, rows = scores.shape
-    used, index = jnp.broadcast_to(used[:, 0], (fits, rows)), np.arange(rows, dtype=np.int32)
-    place = jnp.where(used, used.cumsum(-1, dtype=jnp.int32) - 1, rows)
-    closed = jnp.zeros_like(scores).at[np.arange(fits)[:, None], :, place].set(scores.swapaxes(1, 2), mode="drop")
-    running, count = barrier(closed.cumsum(-1)), each_row(used.sum(-1, dtype=jnp.int32))
-    before = jnp.where(index > lags, running.at[..., index - lags - 1].get(mode="clip"), 0)
-    sums = [jnp.where(index < count, running - before, 0)]
-    sums += [jnp.where((index < count - 1) & (index >= count - 1 - lags), running, 0)]
-    return jnp.concatenate(sums, -1) / jnp.sqrt(lags.astype(scores.dtype) + 1)

@@ -15,7 +15,7 @@ from manyfit.inputs.labels import nearest
 from manyfit.inputs.predictors import Predictors
 from manyfit.inputs.response import Response
 from manyfit.learning import fixed_plan, plan_for
-from manyfit.methods import Method
+from manyfit.methods import method_for
 from manyfit.status import Status, warn_of_failures
 
 ALWAYS = ("coef", "stderr", "pvalue", "r2", "nobs", "status")
@@ -52,8 +52,7 @@ def fit_along(
     is_lazy = any(values.chunks is not None for values in [*inputs, *of_fits.values()])
     checked = with_defaults(options)  # Mistakes show now, not when a lazy result is computed.
     Response.of(checked["response"])
-    settings = checked | of_fits
-    Method.of(*[settings[name] for name in ("solver", "loss", "cov", "ridge", "lasso", "nonnegative")] + [dtype])
+    method_for(checked | of_fits, dtype)
     results = xr.apply_ufunc(
         compute,
         *(values if values.chunks is None else values.chunk(_whole_along(values, dim)) for values in inputs),

@@ -1,81 +1,82 @@
 """Solving the groups of a long table in any order, by adding each row to its group's sums."""
 
 import operator
-from functools import partial, reduce
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
 from itertools import pairwise
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from manyfit.bases.design import Design
+from manyfit import tuning
+from manyfit.arithmetic.sums import RUN
 from manyfit.inputs.keys import Groups
-from manyfit.layouts import dense, ragged
+from manyfit.layouts import segments
 from manyfit.layouts.members import Members
-from manyfit.methods import Method
+from manyfit.layouts.ragged import Ragged
 from manyfit.moments import scattered
-from manyfit.moments.rows import Rows
-from manyfit.moments.summary import Moments
-from manyfit.runtime import cutting, threads
+from manyfit.moments.moments import Moments
+from manyfit.moments.scattered import Entries
+from manyfit.runtime import threads
 from manyfit.runtime.backend import Task
 from manyfit.runtime.buffers import aligned_zeros
-from manyfit.runtime.chunked import Chunked
+from manyfit.runtime.cutting import power_of_two
 from manyfit.runtime.operands import Operand
 from manyfit.solvers.solution import Solution
+from manyfit.solvers.stage import ExactStage, Method
+from manyfit.types import Index, PyTree
 
-RUN = 64  # The error estimates allow this many terms in sequence. A larger group is spread over spare rows, ...
-LANE = 40  # ... at random, so that each gets about this many.
-SMALLEST_TABLE = 2**16  # In values. Tables grow by powers of two from here, and each size compiles a program.
-
-
-def solve(host: Chunked, design: Design, rows: Rows, groups: Groups, method: Method) -> Solution:
-    """`rows` has each row as a fit."""
-    doubts = ragged.Doubts(host, design, rows, partial(Members.of_groups, groups), method)
-    with np.errstate(all="ignore"):
-        table = _Table(host, design, rows, groups)
-        census = table.census()
-        if ((census.nobs > 0) & (census.nobs < design.spec.reported)).any():
-            doubts.prepare()
-        summaries = table.summaries(census)
-    return doubts.settle(dense.solve_summaries(host, design.spec, summaries, method))
+LANE = 40  # A group of more than a `RUN` is spread at random over lines that get about this many, and so seldom a run.
+MOST_SPAN_ROWS = 2**24  # Rows are counted in floats, and float32 counts no further.
 
 
-class _Census(NamedTuple):
-    nobs: Any
-    invalid: Any
-    means: Any  # Of y, then of the atoms. This and each of `spares` are as long as a table.
-    spares: tuple[np.ndarray, ...]  # For each span.
+@dataclass(frozen=True)
+class Grouped(Ragged):
+    """Two passes add each row to its group's line of a table: one for the means, and one for the cross-products."""
 
+    groups: Groups
 
-class _Table:
-    """Two passes over the rows, as in every layout: one for each group's origin, and one for its sums."""
+    def members_of(self, chosen: Index) -> Members:
+        return Members.of_groups(self.groups, chosen)
 
-    def __init__(self, host: Chunked, design: Design, rows: Rows, groups: Groups) -> None:
-        self.host, self.design, self.rows, self.count = host, design, rows, len(groups)
-        self.is_weighted, self.spans = rows.weights is not None, _spans(len(groups.codes), len(groups))
-        self.codes = Operand(groups.codes, groups.codes.shape, 0, f"i{host.dtype.itemsize}")
-        self.places, self.end = scattered.places_of_products(len(design.spec.summed) + 2, self.is_weighted)
+    def first_answers(self, method: Method) -> Solution:
+        with np.errstate(all="ignore"):
+            nobs, invalid, means, spares = self._first_pass()
+            if method.exact_stage and ((nobs > 0) & (nobs < self.design.spec.reported)).any():
+                self._start_compiling(method.exact_stage)
+            products, log_weight, sizes = self._second_pass(means, spares)
+        products[:, 0] = nobs if log_weight is None else products[:, 0]
+        moments = Moments(means[: self.fits, 1:], means[: self.fits, 0], products, sizes, nobs, invalid, log_weight)
+        return self.solve_moments(method.first, moments, self.penalty)
 
-    def census(self) -> _Census:
-        count, atoms, predictors = self.count, self.design.spec.atoms, self.rows.predictors
+    def _first_pass(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[np.ndarray, ...]]:
+        """The counts; the means of y and then of the atoms, for each line of a table; and each span's spare lines."""
+        count, atoms, predictors = self.fits, self.design.spec.atoms, self.rows.predictors
 
         def kept(_: int, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return table[:count].T.copy(), _spare_rows(table[:count, 0], len(table))
 
-        tables, spares = zip(
-            *self._segment_sum(scattered.census_entries, [()] * len(self.spans), count, kept), strict=True
+        found = self._sum(scattered.value_entries, [()] * len(self._spans), count, kept, "Finding origins")
+        tables, spares = zip(*found, strict=True)
+        nobs = reduce(operator.add, (table[0].astype(np.int32) for table in tables))
+        invalid = reduce(operator.add, (np.isnan(table[1]).astype(np.int32) for table in tables))
+        totals, means = (
+            reduce(operator.iadd, tables),
+            aligned_zeros((len(spares[0]), len(atoms) + 1), self.backend.dtype),
         )
-        nobs = sum(table[0].astype(np.int32) for table in tables)
-        invalid = sum(np.isnan(table[1]).astype(np.int32) for table in tables)
-        totals, means = reduce(operator.iadd, tables), aligned_zeros((len(spares[0]), len(atoms) + 1), self.host.dtype)
-        readings = [predictors[min(a.source, len(predictors) - 1)] if a.transform is None else None for a in atoms]
-        for k, reading in enumerate([self.rows.y, *readings]):
-            mean = np.nan_to_num(totals[1 + k] / totals[(2 + len(atoms)) * self.is_weighted], False, 0, 0, 0)
-            means[:count, k] = mean if reading is None else reading.representable(mean)
-        return _Census(nobs, invalid, means, spares)
+        weight = totals[0 if self.rows.weights is None else 2 + len(atoms)]
+        inputs = [predictors[min(a.source, len(predictors) - 1)] if a.transform is None else None for a in atoms]
+        for k, encoded in enumerate([self.rows.y, *inputs]):
+            mean = np.nan_to_num(totals[1 + k] / weight, False, 0, 0, 0)
+            means[:count, k] = mean if encoded is None else encoded.representable(mean)
+        return nobs, invalid, means, spares
 
-    def summaries(self, census: _Census) -> Moments:
-        (nobs, invalid, means, spares), count, is_weighted = census, self.count, self.is_weighted
-        wanted = np.r_[self.places, self.end : self.end + is_weighted + sum(step.width for step in self.design.steps)]
+    def _second_pass(
+        self, means: np.ndarray, spares: Sequence[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        """The products, any sum of the logarithms of the weights, and the sizes, as `Moments` has them."""
+        (places, end), count, is_weighted = self._products, self.fits, self.rows.weights is not None
+        wanted = np.r_[places, end : end + is_weighted + sum(step.width for step in self.design.steps)]
 
         def kept(span: int, table: np.ndarray) -> np.ndarray:
             sums, spare = table[:count].take(wanted, 1), spares[span]
@@ -84,27 +85,47 @@ class _Table:
             return sums
 
         needed = count + max(int(spare[:, 1].sum()) for spare in spares)
-        sums = reduce(
-            operator.iadd, self._segment_sum(scattered.product_entries, [(means, s) for s in spares], needed, kept)
+        sums = self._sum(scattered.product_entries, [(means, spare) for spare in spares], needed, kept, "Fitting")
+        products, logs, sizes = np.split(reduce(operator.iadd, sums), [len(places), len(places) + is_weighted], 1)
+        return products, logs[:, 0] if is_weighted else None, sizes
+
+    def _sum(
+        self,
+        kernel: Callable[..., Entries],
+        of_spans: list[PyTree],
+        needed: int,
+        kept: Callable[..., PyTree],
+        title: str,
+    ) -> list[PyTree]:
+        itemsize, width = self.backend.dtype.itemsize, self._products[1]
+        codes = Operand(self.groups.codes, self.groups.codes.shape, 0, f"i{itemsize}")
+        tasks = [
+            Task(kernel, (self.design, self.rows, codes, *more), itemsize * width, title=title) for more in of_spans
+        ]
+        lines = power_of_two(2 * max(needed, tuning.SMALLEST_TABLE // width) + 1)
+        return self.backend.eager("this").segment_sum(tasks, self._spans, lines, kept)
+
+    def _start_compiling(self, stage: ExactStage) -> None:
+        """Some groups are too small, and will be in doubt. Settling none starts those programs on another thread."""
+        none, spec = np.arange(0), self.design.spec
+        about = np.zeros((0, len(spec.atoms)), spec.dtype), np.zeros(0, spec.dtype)
+        moments = segments.accumulate_exactly(self.backend, self.design, self.rows, Members(none, none, none), *about)
+        segments.solve_exactly(self.backend, spec, moments, stage, self.penalty)
+
+    @cached_property
+    def _products(self) -> tuple[np.ndarray, int]:
+        return scattered.places_of_products(len(self.design.spec.summed) + 2, self.rows.weights is not None)
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        """Stretches of rows that each get a table: enough to use the cores, and few enough to pay for the tables."""
+        length, least = (
+            len(self.groups.codes),
+            min(max(tuning.SPAN_ROWS, tuning.SPAN_ROWS_PER_GROUP * self.fits), MOST_SPAN_ROWS),
         )
-        products, log_weight, squares = np.split(sums, [len(self.places), len(self.places) + is_weighted], 1)
-        products[:, 0] = products[:, 0] if is_weighted else nobs
-        sizes, logs = np.sqrt(squares / products[:, :1]), log_weight[:, 0] if is_weighted else None
-        return Moments(products, means[:count, 1:], sizes, means[:count, 0], nobs, invalid, logs)
-
-    def _segment_sum(self, kernel: Any, of_spans: list[Any], needed: int, kept: Any) -> list[Any]:
-        row_bytes = self.host.dtype.itemsize * self.end
-        tasks = [Task(kernel, (self.design, self.rows, self.codes, *more), row_bytes) for more in of_spans]
-        table_rows = cutting.power_of_two(2 * max(needed, SMALLEST_TABLE // self.end) + 1)
-        return self.host.segment_sum(tasks, self.spans, table_rows, kept)
-
-
-def _spans(length: int, groups: int) -> list[slice]:
-    """Stretches of rows that each get a table: enough to use the cores, and few enough to pay for the tables."""
-    least = min(max(2**16, 8 * groups), 2**24)
-    pieces = -(-length // max(2**22, least) // threads.cores()) * threads.cores()
-    pieces = max(1, min(pieces, length // least), -(-length // 2**24))
-    return [slice(*edges) for edges in pairwise(length * k // pieces for k in range(pieces + 1))]
+        pieces = -(-length // max(tuning.LONG_SPAN_ROWS, least) // threads.cores()) * threads.cores()
+        pieces = max(1, min(pieces, length // least), -(-length // MOST_SPAN_ROWS))
+        return [slice(*edges) for edges in pairwise(length * k // pieces for k in range(pieces + 1))]
 
 
 def _spare_rows(sizes: np.ndarray, length: int) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from manyfit import tuning
 from manyfit.arithmetic.encoded import EncodedArray, Unit
 from manyfit.inputs.codes import stable_order
 from manyfit.inputs.keys import Groups
@@ -16,13 +17,10 @@ from manyfit.layouts.decay import Decay, applied, far_age
 from manyfit.moments.rows import Rows
 from manyfit.runtime.operands import Computed, Operand, for_each_fit
 
-SHORTEST = 16
-GROWTH = 4  # From one padded length to the next. Each compiles a program.
-
 
 def padded_lengths(sizes: np.ndarray) -> np.ndarray:
     """For each number of rows, the least of a few lengths that holds it."""
-    lengths = SHORTEST * GROWTH ** np.arange(20)
+    lengths = tuning.SHORTEST_PADDING * tuning.PADDING_GROWTH ** np.arange(20)
     return lengths[np.searchsorted(lengths, sizes)]
 
 

@@ -1,100 +1,80 @@
-"""Going back to the rows of fits that have any number of them."""
+"""Fits that have any number of rows each: what groups and windows share, once they have their first answers."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from manyfit import methods as methods
-from manyfit.arithmetic.sums import Ops
-from manyfit.bases.design import Design
-from manyfit.layouts import exact_sums, in_trace, overlap, reviews
+from manyfit import tuning
+from manyfit.bases.column_spec import ColumnSpec
+from manyfit.layouts import segments
 from manyfit.layouts.members import Members
-from manyfit.methods import Method
+from manyfit.layouts.ranges import Ranges
+from manyfit.layouts.source import Source
+from manyfit.moments.moments import Moments
 from manyfit.moments.rows import Rows
-from manyfit.moments.summary import summarise
-from manyfit.runtime.backend import Task
-from manyfit.runtime.chunked import Chunked
-from manyfit.runtime.operands import rows_in
-from manyfit.runtime.shards import is_batched
-from manyfit.solvers.solution import Doubt, Solution
+from manyfit.runtime.backend import Backend
+from manyfit.runtime.shards import is_batched, unmarked
+from manyfit.runtime.subsets import picked
+from manyfit.solvers.solution import Solution
+from manyfit.solvers.stage import Penalty
+from manyfit.types import AnyArray, Index, PyTree
 
 
 @dataclass(frozen=True)
-class Doubts:
-    """Reviews the fits in doubt. `rows` has each row as a fit, and `members_of` finds the rows of the listed fits."""
+class Ragged(Source):
+    """`rows` has each row as a fit, as (rows, k)."""
 
-    host: Chunked
-    design: Design
-    rows: Rows
-    members_of: Callable[[np.ndarray], Members]
-    method: Method
-    is_decayed: bool = False
+    @abstractmethod
+    def members_of(self, chosen: Index) -> Members:
+        """Which rows each of these fits has."""
 
-    def settle(self, solution: Solution) -> Solution:
-        """First by exact sums, whose programs suit every size, then by their rows."""
-        if self.method.is_done_with(solution):
-            return solution
-        return self._settle_by_rows(self.settle_exactly(solution, solution.estimate.doubt > Doubt.NONE))
-
-    def solve(self, origin: np.ndarray, y_shift: np.ndarray) -> Solution:
-        """As `settle`, where all fits are in doubt and the method `suits_exact_sums`."""
-        members = self.members_of(np.arange(len(y_shift)))
-        return self._settle_by_rows(self._solve(members, origin, y_shift, self.method.ridge))
-
-    def settle_exactly(self, solution: Solution, is_chosen: np.ndarray) -> Solution:
-        if not (self.method.suits_exact_sums and is_chosen.any()):
-            return solution
-        (chosen,), fits = np.nonzero(is_chosen), len(is_chosen)
-        origin, y_shift = reviews.taken((solution.factorization.origin, solution.estimate.y_shift), chosen)
-        exact = self._solve(self.members_of(chosen), origin, y_shift, reviews.selected(self.method.ridge, chosen, fits))
-        return reviews.patched(solution, chosen, exact, fits)
-
-    def prepare(self) -> None:
-        """Start compiling for groups, by settling none."""
-        if self.method.suits_exact_sums:
-            none, origin = np.arange(0), np.zeros((0, len(self.design.spec.atoms)), self.host.dtype)
-            self._solve(Members(none, none, order=none), origin, none.astype(self.host.dtype), self.method.ridge)
-
-    def _solve(self, members: Members, origin: np.ndarray, y_shift: np.ndarray, ridge: Any) -> Solution:
-        if overlap.is_large(members, self.design.spec):
-            return overlap.solve(self.host, self.design, self.rows, members, ridge)
-        summary = exact_sums.summarise(self.host, self.design, self.rows, members, origin, y_shift)
-        return exact_sums.solve(self.host, self.design.spec, summary, ridge)
-
-    def _settle_by_rows(self, solution: Solution) -> Solution:
-        host, fits, (chosen,) = self.host, len(solution.status), np.nonzero(solution.estimate.doubt)
-        if self.is_decayed:
-            # The sums of these windows may have underflowed, so they start again from their rows.
-            for part, rows in self._rows_of(chosen[self.members_of(chosen).reach_far_back(host.dtype)], False):
-                method = reviews.selected(self.method, part, fits).on_summary
-                fit_bytes = host.dtype.itemsize * (self.design.spec.size + 1) * rows_in(rows.y)
-                task = Task(_first_answers, (self.design, rows, method, host.ops()), fit_bytes, fits_last=True)
-                solution = reviews.patched(solution, part, host.run([task], len(part)), fits)
-        return reviews.apply_all(host, self.design, self._rows_of, solution, self.method, exact_sums.SEGMENT)
-
-    def _rows_of(self, chosen: np.ndarray, is_careful: bool) -> Iterator[tuple[np.ndarray, Rows]]:
+    def rows_of(self, chosen: Index, *, without_gaps: bool = False) -> Iterator[tuple[Index, Rows]]:
         members = self.members_of(chosen)
         for part, length in members.by_length():
             yield chosen[part], members[part].padded(self.rows, length, are_whole=True)
 
+    def prefers_exact_moments(self, solution: Solution) -> AnyArray:
+        """Always, since their programs suit fits of every size."""
+        return np.True_
 
-def _first_answers(design: Design, rows: Rows, method: Method, ops: Ops) -> Solution:
-    return methods.solve(design.spec, summarise(design, rows, ops), method)
+    def exact_moments(self, chosen: Index, origin: AnyArray, y_shift: AnyArray) -> Iterator[tuple[Index, Moments]]:
+        backend, design, members = self.backend, self.design, self.members_of(chosen)
+        if not _overlap_much(members, design.spec):
+            yield chosen, segments.accumulate_exactly(backend, design, self.rows, members, origin, y_shift)
+            return
+
+        def of_rows(short: Members, _: int) -> Moments:
+            """In segments of one length, since each length is slow to compile."""
+            return segments.exactly_about_means(backend, design, self.rows, short, tuning.LEAF_ROWS)
+
+        ranges = Ranges(backend, members.decay, of_rows, partial(segments.merging, design.spec))
+        parts = min(-(-len(chosen) // segments.held_at_once(design.spec)), tuning.MOST_PARTS)
+        for part in np.array_split(np.lexsort((members.stops, members.starts)), parts):
+            yield chosen[np.sort(part)], picked(ranges.nodes(members[part]), np.argsort(part))
 
 
-def solve_in_trace(design: Design, rows: Rows, members: Members, method: Method) -> Solution:
-    """The fits of each padded length as a batch of their own."""
+def _overlap_much(members: Members, spec: ColumnSpec) -> bool:
+    """Whether merging shorter ranges pays. Summed one by one, expanding windows would take quadratic time."""
+    span = int(members.stops.max() - members.starts.min())
+    saving = int(members.sizes.sum()) - 2 * span - tuning.ROWS_PER_MERGE * len(members)
+    return saving * (spec.size + 1) >= tuning.LEAST_SAVING
+
+
+def in_padded_batches(
+    backend: Backend, rows: Rows, penalty: Penalty, members: Members, solve: Callable[..., PyTree]
+) -> Solution:
+    """For traced rows: the fits of each padded length go to `solve(rows, penalty, fits)` as a batch of their own."""
     rows = jax.tree.map(lambda leaf: leaf.flat(share=False), rows, is_leaf=is_batched)
-    method = jax.tree.map(lambda leaf: leaf.flat() if is_batched(leaf) else leaf, method, is_leaf=is_batched)
     parts = list(members.by_length()) or [(np.arange(0), 1)]
 
-    def solved(part: np.ndarray, length: int) -> Solution:
-        ridge, lasso = reviews.taken((method.ridge, method.lasso), part)
-        return in_trace.solve(design, members[part].padded(rows, length), replace(method, ridge=ridge, lasso=lasso))
+    def solved(part: Index, length: int) -> Solution:
+        padded = backend.for_each_fit(members[part].padded(rows, length), len(part))
+        return unmarked(solve(padded, backend.selected(penalty, part, len(members)), len(part)))
 
     order = np.argsort(np.concatenate([part for part, _ in parts]))
     return jax.tree.map(lambda *arrays: jnp.concatenate(arrays)[order], *(solved(*part) for part in parts))

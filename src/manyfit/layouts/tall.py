@@ -1,65 +1,54 @@
-"""Fits with so many rows that each is spread over the cores, its segments taken as fits of their own."""
+"""Fits with so many rows that each is cut into segments, which are spread over the cores and then merged."""
 
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import jax
 import numpy as np
 
-from manyfit.arithmetic.sums import Ops
-from manyfit.bases.design import Design
-from manyfit.moments.rows import Rows
-from manyfit.moments.summary import Moments, count, summarise
-from manyfit.runtime import progress
+from manyfit import tuning
+from manyfit.arithmetic.ops import VECTORISED
+from manyfit.layouts import ranges, segments
+from manyfit.layouts.dense import Dense
+from manyfit.layouts.members import Members
+from manyfit.moments.accumulate import accumulate
+from manyfit.moments.moments import Moments
 from manyfit.runtime.backend import Task
-from manyfit.runtime.chunked import Chunked
-
-TALL_BYTES = 2**23
-HELD_BYTES = 2**27
-SEGMENT_BYTES = 2**17
-
-
-def bytes_of(design: Design, rows: int) -> int:
-    """The size of one fit's columns and y."""
-    return rows * design.spec.size * design.spec.dtype.itemsize
+from manyfit.runtime.operands import Operand, rows_in
+from manyfit.solvers.solution import Doubt, Solution
+from manyfit.solvers.stage import Method
+from manyfit.types import AnyArray, Index
 
 
-def is_tall(fit_bytes: int) -> bool:
-    return fit_bytes > TALL_BYTES
+class Tall(Dense):
+    """All inputs must be operands."""
 
+    def first_answers(self, method: Method) -> Solution:
+        backend, spec = self.backend, self.design.spec
+        parts = jax.tree.map(lambda *arrays: np.concatenate(arrays), *map(self._segments_of, range(self.fits)))
+        whole = ranges.totals(backend, partial(segments.merging, spec), parts, self.fits)
+        return self.solve_moments(method.first, whole, self.penalty)
 
-def summarise_all(host: Chunked, design: Design, rows: Rows, ops: Ops, fits: int, length: int) -> Moments:
-    """Every fit's summary, with the fits first. All inputs must be operands."""
-    runs = max(1, SEGMENT_BYTES // bytes_of(design, Ops.LANES.run))
-    size = min(runs * Ops.LANES.run, length)
-    whole, rest = divmod(length, size)
+    def prefers_exact_moments(self, solution: Solution) -> AnyArray:
+        """A second pass is quicker than exact sums, but holds all of a fit's rows at once."""
+        may_be_held = self.bytes_of(rows_in(self.rows.y)) < tuning.HELD_BYTES
+        return solution.estimate.doubt > (Doubt.COEFFICIENTS if may_be_held else Doubt.NONE)
 
-    for kernel in (count, summarise):
-        progress.expect(kernel, fits * (whole + (rest > 0)))
+    def exact_moments(self, chosen: Index, origin: AnyArray, y_shift: AnyArray) -> Iterable[tuple[Index, Moments]]:
+        rows, members = jax.tree.map(Operand.rows_as_fits, self.rows), Members.in_turn(self.fits, rows_in(self.rows.y))
+        yield chosen, segments.accumulate_exactly(self.backend, self.design, rows, members[chosen], origin, y_shift)
 
-    def over_segments(kernel: Any, fit: int, *more: Any) -> Any:
+    def _segments_of(self, fit: int) -> Moments:
+        length, ops = rows_in(self.rows.y), self.ops_for(self.rows)
+        size = min(max(1, tuning.TALL_SEGMENT_BYTES // self.bytes_of(VECTORISED.run)) * VECTORISED.run, length)
+        whole, rest = divmod(length, size)
+
+        def moments_of(start: int, count: int, skip: int) -> Moments:
+            rows = jax.tree.map(lambda operand: operand.segments(fit, start, count, size), self.rows)
+            arguments = (self.design, replace(rows, skip=np.array([skip], np.int32)), ops)
+            return self.backend.map([Task(accumulate, arguments, self.bytes_of(size), True, ops.reorders)], count)
+
         # The last segment reaches back over rows that are already counted, and skips them.
-        spans = [(0, whole, 0)] + [(length - size, 1, size - rest)] * (rest > 0)
-        results = []
-        for start, segments, skip in spans:
-            cut = jax.tree.map(lambda operand: operand.segments(fit, start, segments, size), rows)  # noqa: B023
-            arguments = (design, replace(cut, skip=np.array([skip], np.int32)), ops, *more)
-            results.append(
-                host.run([Task(kernel, arguments, bytes_of(design, size), True, ops is Ops.LANES)], segments)
-            )
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
-
-    def total(array: np.ndarray) -> np.ndarray:
-        """Along contiguous memory, where NumPy adds pairwise. The result has one fit, last."""
-        with np.errstate(all="ignore"):
-            return np.ascontiguousarray(array.T).sum(-1, array.dtype, keepdims=True)
-
-    def summary_of(fit: int) -> Moments:
-        parts = over_segments(count, fit)
-        census = jax.tree.map(total, parts)._replace(peak=parts.peak.max(keepdims=True))
-        parts = over_segments(summarise, fit, census)
-        first = jax.tree.map(lambda array: array[:1], parts)
-        products, log_weight = jax.tree.map(lambda array: total(array).T, (parts.products, parts.log_weight))
-        return first._replace(products=products, log_weight=log_weight, sizes=parts.sizes.max(0, keepdims=True))
-
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *map(summary_of, range(fits)))
+        parts = [moments_of(0, whole, 0), *([moments_of(length - size, 1, size - rest)] if rest else [])]
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)

@@ -1,20 +1,24 @@
-"""What the losses other than the squared one share: well-scaled rows, from the least-squares solution."""
+"""The interface of a loss: it is handed well-scaled rows, made from the least-squares fit, and minimises over them."""
 
-from typing import NamedTuple, Protocol
+from abc import abstractmethod
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from manyfit.arithmetic import stacked
+from manyfit.arithmetic.ops import Ops
 from manyfit.arithmetic.order import smallest
 from manyfit.arithmetic.stacked import apply, barrier
-from manyfit.arithmetic.sums import Ops, cross_products, unfolded
+from manyfit.arithmetic.sums import unfolded
+from manyfit.bases.column_spec import ColumnSpec
 from manyfit.bases.design import Design
 from manyfit.moments.rows import Rows
 from manyfit.solvers.fitted_rows import FittedRows, each_row, total
-from manyfit.solvers.solution import Doubt, Estimate, Solution, where_int32
+from manyfit.solvers.solution import Doubt, Estimate, Solution, status_of
+from manyfit.solvers.stage import RowStage
 from manyfit.solvers.tolerances import epsilon
-from manyfit.status import Status
+from manyfit.types import AnyArray
 
 
 class Problem(NamedTuple):
@@ -35,24 +39,36 @@ class Problem(NamedTuple):
 
     def inverse_factor(self, scale: Array) -> Array:
         """Of the cross-products of X, each row's counted `scale` times."""
-        gram = unfolded(cross_products([barrier(self.X * jnp.sqrt(scale))], self.ops))
-        # Fewer than p rows may have any say near the optimum; a whisker on the diagonal keeps it solvable.
+        gram = unfolded(self.ops.gram([barrier(self.X * jnp.sqrt(scale))]))
+        # Fewer than p rows may have any weight near the optimum. Jitter of the size of its rounding keeps it solvable.
         diagonal = jnp.where(self.kept, 16 * len(gram) * epsilon(gram.dtype) * stacked.diagonal(gram), 1)
         return stacked.inverse_factor(gram + jnp.eye(len(gram), dtype=gram.dtype)[..., None] * diagonal)
 
 
-class Loss(Protocol):
+class Loss(RowStage):
+    """What `loss=` takes. Least squares goes first, and supplies the rank and sound columns."""
+
+    is_for_doubts, iterates, is_least_squares = False, True, False
+    no_derivative = "a fit by another loss than the squared one"
+
+    @abstractmethod
     def minimise(self, problem: Problem) -> tuple[Array, Array]:
         """The coefficients, (p, fits), and whether each fit converged."""
 
+    def applies(self, solution: Solution) -> AnyArray:
+        """Where least squares fits perfectly, so does every other loss."""
+        return solution.estimate.residual_norm > 0
 
-def solve(design: Design, rows: Rows, solution: Solution, ops: Ops, loss: Loss) -> Estimate:
-    """The arguments have their fits first, and the result has them last."""
-    spec, fitted = design.spec, FittedRows.of(design, rows, solution)
+    def __call__(self, design: Design, rows: Rows, before: Solution, ops: Ops) -> Estimate:
+        return _solve(design.spec, FittedRows.of(design, rows, before), ops, self)
+
+
+def _solve(spec: ColumnSpec, fitted: FittedRows, ops: Ops, loss: Loss) -> Estimate:
     _, given, in_use, factorization, estimate = fitted
     factor = fitted.factor * jnp.sqrt(factorization.weight)
 
     # An outlier must set neither the origin nor the unit of y, or it would take the other rows' digits.
+    # So those are the median, and the geometric mean of the distances from it.
     median = given.representable(
         smallest(jnp.where(in_use.used, given.rounded(), jnp.inf)[:, 0], factorization.nobs // 2)
     )
@@ -71,12 +87,11 @@ def solve(design: Design, rows: Rows, solution: Solution, ops: Ops, loss: Loss) 
     working = apply(factor, w * unit)
     to_reported = spec.map_to_reported(factorization.origin)[-spec.reported :]
     coef = apply(to_reported, working) + (stacked.index_of(w) == 0) * y_shift * spec.response.scale
-    status = where_int32(converged, Status.OK, Status.NOT_CONVERGED)
     return estimate._replace(
         coef=jnp.where(jnp.isnan(factorization.unit_stderr), jnp.nan, coef),
         working=working,
         y_shift=y_shift,
         residual_norm=unit * jnp.sqrt(total(in_use.weigh(problem.residuals(w) ** 2))),
-        status=where_int32(estimate.status == Status.RANK_DEFICIENT, estimate.status, status),
-        doubt=jnp.full_like(status, Doubt.NONE),
+        status=status_of(not_converged=~converged, before=estimate.status),
+        doubt=jnp.full_like(estimate.doubt, Doubt.NONE),
     )

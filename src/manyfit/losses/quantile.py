@@ -1,4 +1,4 @@
-"""Quantile regression, by a primal-dual interior-point method with Mehrotra's corrector.
+"""Quantile regression, by a primal-dual interior-point method with Mehrotra's corrector (Portnoy and Koenker 1997).
 
 The least-squares solution supplies orthonormal columns X. The linear program is then
 
@@ -10,32 +10,19 @@ between the two is Σ(u·s + v·a), which bounds how far the loss is above its m
 
 import numbers
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from manyfit.arithmetic.stacked import apply, apply_transposed, barrier
 from manyfit.arithmetic.sums import row_sum
-from manyfit.losses.loss import Problem
+from manyfit.losses.loss import Loss, Problem
 from manyfit.solvers.fitted_rows import each_row, total
+from manyfit.solvers.iteration import Iteration, Step, iterate
 
-MOST_STEPS = 150
-
-
-@dataclass(frozen=True)
-class Quantile:
-    """The loss whose minimum is the `q` quantile of y, for `loss=`. `Quantile(0.5)` is the absolute loss."""
-
-    q: float
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.q, numbers.Real) and 0 < self.q < 1):
-            raise ValueError(f"q must be one number between 0 and 1, got {self.q!r}")
-
-    def settings(self, dtype: np.dtype) -> "Settings":
-        return Settings(np.asarray(self.q, dtype))
+MOST_STEPS = 150  # It takes 10 to 30, and a few more for each power of ten in an outlier.
 
 
 class _Point(NamedTuple):
@@ -48,16 +35,15 @@ class _Point(NamedTuple):
     s: Array
 
 
-class _Search(NamedTuple):
-    point: _Point
-    best: Array  # The last w that was good enough, or else the last that was finite.
-    accepted: Array
-    active: Array
-    steps: Array
+@dataclass(frozen=True)
+class Quantile(Loss):
+    """The loss whose minimum is the `q` quantile of y, for `loss=`. `Quantile(0.5)` is the absolute loss."""
 
+    q: float
 
-class Settings(NamedTuple):
-    q: Any
+    def __post_init__(self) -> None:
+        if not (isinstance(self.q, numbers.Real) and 0 < self.q < 1):
+            raise ValueError(f"q must be one number between 0 and 1, got {self.q!r}")
 
     def minimise(self, problem: Problem) -> tuple[Array, Array]:
         """A fit has converged when the gap certifies it. Weights scale the rows, as the loss is of degree 1."""
@@ -65,6 +51,8 @@ class Settings(NamedTuple):
         problem, q = problem._replace(X=X, y=y), self.q
         weights, resolution = problem.weights, problem.resolution
         rows = total(weights)
+        # A gap of `enough` is promised, and it goes on toward `aim`, near rounding, for as long as steps help.
+        # The gap is a bound only where the dual constraints hold, to within `balanced`.
         aim, enough, balanced = (1e-13, 1e-9, 1e-6) if X.dtype == np.float64 else (1e-7, 1e-5, 1e-3)
         slack = jnp.where(weights > 0, weights, 1)
         w = jnp.zeros((X.shape[1], len(y)), X.dtype)
@@ -72,23 +60,20 @@ class Settings(NamedTuple):
             w, jnp.maximum(y, 0) + slack, jnp.maximum(-y, 0) + slack, jnp.full_like(y, 1 - q), jnp.full_like(y, q)
         )
 
-        def advance(search: _Search) -> _Search:
-            point = barrier(self._step(problem, search.point))
+        def step(state: Iteration) -> Step:
+            point, was_good = barrier(self._step(problem, state.scratch[0])), state.scratch[1]
             residual = barrier(problem.residuals(point.w))
             above, below = jnp.maximum(residual, 0), jnp.maximum(-residual, 0)
             gap = total(above * point.s + below * point.a)
             loss = jnp.minimum(total(q * above + (1 - q) * below), rows)
             feasible = abs(self._imbalance(X, point)).max(0) < balanced * rows * jnp.minimum(q, 1 - q)
-            good = search.active & feasible & (gap <= enough * loss + 16 * resolution * rows)
-            sound = search.active & (gap < jnp.inf)
-            best = jnp.where(good | sound & ~search.accepted, point.w, search.best)
-            done = good & (gap <= aim * loss + resolution * rows) | search.accepted & ~good
-            return _Search(point, best, search.accepted | good, sound & ~done, search.steps + 1)
+            is_good = state.active & feasible & (gap <= enough * loss + 16 * resolution * rows)
+            # The answer is the last w that was good enough, or else the last that was finite.
+            is_sound, is_done = is_good | (gap < jnp.inf) & ~was_good, is_good & (gap <= aim * loss + resolution * rows)
+            return Step(point.w, (point, was_good | is_good), is_sound, is_done)
 
-        nobody = jnp.zeros(len(y), bool)
-        search = _Search(start, w, nobody, ~nobody, jnp.int32(0))
-        search = lax.while_loop(lambda s: s.active.any() & (s.steps < MOST_STEPS), advance, search)
-        return search.best, search.accepted
+        end = iterate(step, w, (start, jnp.zeros(len(y), bool)), jnp.ones(len(y), bool), MOST_STEPS)
+        return end.answer, end.scratch[1]
 
     def _imbalance(self, X: Array, point: _Point) -> Array:
         return row_sum(X * (1 - self.q - point.a)).T
@@ -126,4 +111,5 @@ class Settings(NamedTuple):
         now = gap(point)
         centre = each_row((gap(moved(trial, primal, dual)) / now) ** 3 * now / (2 * total(used.astype(X.dtype))))
         change, primal, dual = newton(centre - trial.u * trial.s, centre - trial.v * trial.a)
+        # Stopping just short of the boundary keeps the point inside it.
         return moved(change, 0.999 * primal, 0.999 * dual)

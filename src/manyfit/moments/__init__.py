@@ -1,1 +1,1 @@
-"""The reduction of rows to one small summary per fit."""
+"""The reduction of rows to the `Moments` of each fit."""

@@ -1,4 +1,4 @@
-"""The standard deviations of the reported columns, from the summary. The fits lie along the last axis."""
+"""The standard deviations of the reported columns, from the moments. The fits lie along the last axis."""
 
 import jax.numpy as jnp
 from jax import Array
@@ -8,12 +8,12 @@ from manyfit.arithmetic.stacked import barrier, inner
 from manyfit.bases.column_spec import ColumnSpec
 
 
-def deviations(spec: ColumnSpec, gram: Array, origin: Array, is_centred: bool = True) -> Array:
+def deviations(spec: ColumnSpec, gram: Array, origin: Array) -> Array:
     """Weighted, and dividing by the sum of the weights. NaN where squares are out of a float's range."""
     weight, info = gram[0, 0], jnp.finfo(gram.dtype)
-    if spec.is_plain or not is_centred:
+    if spec.is_plain:
         squares = stacked.diagonal(gram)[1:] - gram[0, 1:] * (gram[0, 1:] / weight)
-        at_origin = spec.origin_in_days(origin) if is_centred else 0
+        at_origin = spec.origin_in_days(origin)
     else:
         raw = barrier(spec.map_to_working(origin)[:, 1:])
         centred = gram[1:, 1:] - gram[0, 1:, None] * (gram[0, 1:] / weight)

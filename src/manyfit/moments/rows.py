@@ -11,12 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from manyfit import tuning
 from manyfit.arithmetic.encoded import EncodedArray
 from manyfit.arithmetic.stacked import barrier
 from manyfit.bases.design import Design
 from manyfit.bases.evaluation import apply_transforms
-
-FEW_COLUMNS = 4  # With no more inputs than this, finding the rows in use anew for each beats storing them.
 
 
 class Output(NamedTuple):
@@ -49,7 +48,7 @@ class Rows:
         return Rows(predictors, y, weights, self.outputs, self.skip)
 
     def every(self, step: int) -> Rows:
-        """One row from the middle of each `step`."""
+        """One row from the middle of each `step`. There must be no `skip`."""
         predictors, y, weights = jax.tree.map(
             lambda array: array[:, step // 2 :: step], (self.predictors, self.y, self.weights)
         )
@@ -76,7 +75,7 @@ def transpose(inputs: Any) -> Any:
 
 
 def transform_rows(design: Design, predictors: Sequence[EncodedArray]) -> tuple[Output, ...]:
-    """Apply the transforms to turned predictors."""
+    """Apply the transforms to transposed predictors."""
     return tuple(
         Output(values.high, jnp.where(jnp.isfinite(size), size, 0).max(-1))
         for values, size in apply_transforms(design, predictors)
@@ -88,11 +87,11 @@ def transform_shared(design: Design, predictors: Sequence[EncodedArray]) -> tupl
 
 
 def row_mask(rows: Rows, outputs: Sequence[Array] = ()) -> RowMask:
-    """Tell the rows in use, and those among them that make a fit invalid. `rows` is turned."""
+    """Tell the rows in use, and those among them that make a fit invalid. `rows` is transposed."""
     weights = None if rows.weights is None else rows.weights.rounded()
     given = [reading.rounded() for reading in (*rows.predictors, rows.y)]
     bulk = _bulk(given if weights is None else [*given, weights])
-    if sum(piece.shape[-2] for piece in given) > FEW_COLUMNS:
+    if sum(piece.shape[-2] for piece in given) > tuning.FEW_INPUTS:
         bulk = barrier(bulk)
     used = bulk == bulk if len(given) > 1 or weights is not None else given[0] == given[0]
     sound = (bulk + _bulk(outputs) if outputs else bulk) < jnp.inf
@@ -104,7 +103,7 @@ def row_mask(rows: Rows, outputs: Sequence[Array] = ()) -> RowMask:
 
 
 def stand_ins(inputs: Any, used: Array) -> Any:
-    """Turned `inputs`, in which rows not in use hold the values of one that is.
+    """Transposed `inputs`, in which rows not in use hold the values of one that is.
 
     A NaN that is masked after it has been used still poisons a derivative.
     """

@@ -7,13 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from manyfit import tuning
+from manyfit.arithmetic.ops import IN_ORDER
 from manyfit.arithmetic.stacked import barrier
-from manyfit.arithmetic.sums import Ops
 from manyfit.bases.design import Design
+from manyfit.moments.accumulate import Prepared, prepare, weighted_columns
 from manyfit.moments.rows import Rows
-from manyfit.moments.summary import Pass, prepare, weighted_columns
-
-VECTOR = 4  # Adding whole vectors to a table takes less than half the time.
 
 
 class Entries(NamedTuple):
@@ -24,7 +23,7 @@ class Entries(NamedTuple):
     spare: Any = None  # (rows, 2): the first spare row, and how many there are.
 
 
-def census_entries(design: Design, rows: Rows, codes: Array) -> Entries:
+def value_entries(design: Design, rows: Rows, codes: Array) -> Entries:
     """Whether the row is in use, its weighted y and atoms, then any weight. An invalid row has NaN for y."""
     atoms, y, in_use, _ = _prepared(design, rows)
     assert in_use.invalid is not None
@@ -45,7 +44,7 @@ def product_entries(design: Design, rows: Rows, codes: Array, means: Array, spar
     pieces = [piece[..., 0] for piece in weighted_columns(design, ready, own[:, 1:].T, own[:, 0])]
     columns, width = barrier(_in_vectors(pieces)), sum(piece.shape[1] for piece in pieces)
     products = [columns[:, k : k + 1] * columns[:, : _rounded_up(k + 1)] for k in range(rows.weights is None, width)]
-    in_use = ready.row_mask
+    in_use = ready.mask
     more = [] if in_use.weights is None else [in_use.keep(jnp.log(in_use.weights))[..., 0]]
     more += [in_use.weigh(size[..., None] ** 2)[..., 0] for size in ready.sizes]
     return Entries(_in_vectors(products + more), codes, own_spare)
@@ -61,12 +60,12 @@ def places_of_products(width: int, is_weighted: bool) -> tuple[np.ndarray, int]:
     return edges[second] + first, int(edges[-1])
 
 
-def _prepared(design: Design, rows: Rows) -> Pass:
-    return prepare(design, jax.tree.map(lambda array: array[:, None], rows), Ops.IN_ORDER)
+def _prepared(design: Design, rows: Rows) -> Prepared:
+    return prepare(design, jax.tree.map(lambda array: array[:, None], rows), IN_ORDER)
 
 
 def _rounded_up(count: int) -> int:
-    return -(-count // VECTOR) * VECTOR
+    return -(-count // tuning.SCATTER_WIDTH) * tuning.SCATTER_WIDTH
 
 
 def _in_vectors(pieces: list[Array]) -> Array:

@@ -1,4 +1,4 @@
-"""The summaries of moving windows, from sliding sums over the rows on either side of those that neighbours share.
+"""The moments of moving windows, from sliding sums over the rows on either side of those that neighbours share.
 
 Sums are only ever added, never taken away, so a window keeps no trace of a row that has left it.
 """
@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from manyfit.arithmetic.stacked import barrier, in_vectors, take
-from manyfit.arithmetic.sums import Ops
+from manyfit import tuning
+from manyfit.arithmetic.ops import IN_ORDER
+from manyfit.arithmetic.stacked import barrier, fits_last, in_vectors, take
 from manyfit.bases.design import Design
-from manyfit.moments.merging import Sums, split, summary_of
+from manyfit.moments.accumulate import prepare, weighted_columns
+from manyfit.moments.moments import Moments
 from manyfit.moments.rows import Rows
-from manyfit.moments.summary import Moments, prepare, weighted_columns
 
-STRIDE = 4  # A sliding sum first adds rows this far apart, which reads whole vectors, and then neighbouring totals.
 COUNT_BITS = 8  # One integer counts rows in use in these bits, and invalid ones in those above.
 
 
@@ -29,7 +29,7 @@ class Tile(NamedTuple):
     The head and the tail are laid end to end, and the first row of the tail stands for the core.
     """
 
-    core: Array  # A node.
+    core: Moments
     head: Rows  # (width, k): the rows before the core.
     tail: Rows  # From the core's last row on.
     reach: Array  # How many rows of the head any window has.
@@ -47,21 +47,25 @@ class _Terms(NamedTuple):
     log_weight: Array
 
 
-def summarise_tiles(design: Design, tile: Tile) -> Moments:
-    """The summary of each window, tile after tile."""
-    count, width = tile.head.y.values.shape[:2]
-    origins, core = split(design, barrier(tile.core.T))
-    core = jax.tree.map(lambda sums: sums[..., None], core)
-    terms = _of_each_row(design, tile, origins, has_logs=len(core.counts) > 2)
-    counts = _totals(tile, terms.counts, 0)
-    counts = core.counts[:2] + jnp.concatenate([counts & (2**COUNT_BITS - 1), counts >> COUNT_BITS])
-    sums = Sums(
-        _totals(tile, terms.products, core.products, tile.decay),
-        _totals(tile, terms.squared_sizes, core.squared_sizes, tile.decay),
-        jnp.concatenate([counts, _totals(tile, terms.log_weight, core.counts[2:])]),
+def accumulate_tiles(design: Design, tile: Tile) -> Moments:
+    """The moments of each window, tile after tile. Tiles lie along the first axis, and the result's fits last."""
+    (count, width), core = tile.head.y.values.shape[:2], barrier(fits_last(tile.core))
+    origins = jnp.concatenate([core.origin, core.y_shift[None]])
+    terms, core = (
+        _of_each_row(design, tile, origins, core.log_weight is not None),
+        jax.tree.map(lambda a: a[..., None], core),
     )
-    sums = jax.tree.map(lambda part: part.reshape(len(part), count * width), sums)
-    return summary_of(design, origins.repeat(width, 1), sums)
+    (counts,) = _totals(tile, terms.counts, 0)
+    windows = core._replace(
+        products=_totals(tile, terms.products, core.products, tile.decay),
+        sizes=_totals(tile, terms.squared_sizes, core.sizes, tile.decay),
+        nobs=core.nobs + (counts & (2**COUNT_BITS - 1)),
+        invalid=core.invalid + (counts >> COUNT_BITS),
+        log_weight=None if core.log_weight is None else _totals(tile, terms.log_weight, core.log_weight)[0],
+    )
+    return jax.tree.map(
+        lambda a: jnp.broadcast_to(a, (*a.shape[:-1], width)).reshape(*a.shape[:-2], count * width), windows
+    )
 
 
 def _totals(tile: Tile, terms: Array, of_core: Any, decay: Array | None = None) -> Array:
@@ -89,7 +93,7 @@ def _totals(tile: Tile, terms: Array, of_core: Any, decay: Array | None = None) 
 def _sliding(terms: Any, decay: Array | None) -> Array:
     """Entry j of `width` is the sum of terms j + 1 to j + width, each aged to the last of them."""
     width = terms.shape[-1] // 2
-    step = min(STRIDE, width)
+    step = min(tuning.SLIDING_STRIDE, width)
 
     def added(values: Array, starts: range, length: int, factors: Array | None) -> Array:
         total = values[..., starts[0] : starts[0] + length]
@@ -111,8 +115,8 @@ def _of_each_row(design: Design, tile: Tile, origins: Array, has_logs: bool) -> 
         lambda head, tail: barrier(jnp.concatenate([in_vectors(head), in_vectors(tail)], 1)), tile.head, tile.tail
     )
     rows = jax.tree.map(lambda array: array.reshape(is_outside.size, 1, -1), rows)
-    ready = prepare(design, replace(rows, skip=barrier(is_outside.astype(jnp.int32)).ravel()), Ops.IN_ORDER)
-    in_use, origins = ready.row_mask, origins.repeat(2 * width, 1)
+    ready = prepare(design, replace(rows, skip=barrier(is_outside.astype(jnp.int32)).ravel()), IN_ORDER)
+    in_use, origins = ready.mask, origins.repeat(2 * width, 1)
     assert in_use.invalid is not None
 
     def joined(pieces: list[Array]) -> Array:

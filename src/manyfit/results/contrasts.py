@@ -21,7 +21,7 @@ from manyfit.covariance import sandwich
 from manyfit.inputs.floats import as_floats
 from manyfit.inputs.labels import nearest, text_of
 from manyfit.inputs.matching import Axis, axes_of
-from manyfit.moments.exact import exact_map, scaled
+from manyfit.moments.exact_columns import exact_map, scaled
 from manyfit.results import probability
 from manyfit.results.curves import Curve
 from manyfit.results.guarded import product, ratio
@@ -64,7 +64,7 @@ def run(
     operands = jax.tree.map(lambda array: backend.operand(array, batch, array.ndim - len(batch)), arrays)
     arguments = (spec, matrix.astype(backend.dtype), independent, *operands)
     task = Task(_test_each, arguments, 16 * (len(matrix) + 1) * (spec.size + 1) ** 2)
-    estimates, root = backend.deliver(backend.run([task], prod(batch)), batch)
+    estimates, root = backend.deliver(backend.map([task], prod(batch)), batch)
 
     root, count = ratio(root, sigma), int(independent.sum())
     pvalue = probability.tail(root, count, factorization.nobs - factorization.rank)

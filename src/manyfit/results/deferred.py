@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from manyfit.runtime import forks
+from manyfit.runtime import threads
 from manyfit.solvers.solution import Solution
 
 
@@ -21,7 +21,7 @@ class Deferred:
     def whole(self) -> Solution:
         """Finish it once, and let go of all that this took."""
         if not isinstance(self._rest, Solution):
-            forks.require_threads()
+            threads.require_threads()
         with self._lock:
             if not isinstance(self._rest, Solution):
                 self._rest = self._rest()

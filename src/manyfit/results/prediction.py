@@ -6,7 +6,6 @@ from math import prod
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from manyfit.arithmetic.twofold import is_twofold
@@ -18,10 +17,8 @@ from manyfit.learning import require_seen
 from manyfit.results import curves
 from manyfit.results.curves import Curve, Inputs, Kernel
 from manyfit.results.model import Model, require_calendar
-from manyfit.runtime.backend import Task
-from manyfit.runtime.choice import Backend, choose_for
-from manyfit.runtime.operands import Operand
-from manyfit.runtime.traced import Traced
+from manyfit.runtime.backend import Backend, Task
+from manyfit.runtime.choice import choose_for
 from manyfit.solvers.solution import Solution
 from manyfit.status import Status
 
@@ -103,15 +100,9 @@ def _row_by_row(request: Request, model: Model, design: Design, solution: Soluti
 
     if not batch[0]:
         return [np.full(every_row, np.nan)] * (1 if request.reach is None else 2)
-    others = prod(batch[1:])
-    index = (np.maximum(owners, 0) * others + np.arange(others)[:, None]).ravel()
 
     def of_group(backend: Backend, array: Any, rank: int) -> Any:
-        if isinstance(backend, Traced):
-            return backend.operand(jnp.moveaxis(array[np.maximum(owners, 0)], 0, len(batch) - 1), every_row, rank)
-        array = np.asarray(array)
-        flat = backend.operand(np.ascontiguousarray(array) if array.strides[0] else array, batch, rank)
-        return flat.selected(index) if isinstance(flat, Operand) else flat
+        return backend.gather(array, batch, rank, np.maximum(owners, 0))
 
     results = _run(request, model, design, solution, aligned, of_group)
     return [result.__array_namespace__().where(owners < 0, np.nan, result[..., 0]) for result in results]
@@ -130,7 +121,7 @@ def _run(
     arrays = [estimate.working, *(values.array for values in aligned.all)]
     is_numpy = not any(isinstance(array, jax.Array) for array in arrays + jax.tree.leaves(design))
     backend, design = choose_for(design, arrays, estimate.working.dtype if is_numpy else None)
-    is_traced = isinstance(backend, Traced)
+    is_traced = not backend.is_eager
     may_be_deficient = is_traced or bool((np.asarray(estimate.status) == Status.RANK_DEFICIENT).any())
     curve = Curve.of(solution, with_factor=kernel is not curves.fitted or (may_be_deficient and not model.minimum_norm))
     curve = curve._replace(meat=None, blind=None) if request.reach is None else curve._replace(reach=request.reach)
@@ -144,7 +135,7 @@ def _run(
         return per_fit(numbers.reshape(*numbers.shape[:front], prod(numbers.shape[front:]), 1))
 
     def read(values: Any) -> Any:
-        return values and backend.reading(values, aligned.batch)
+        return values and backend.encode(values, aligned.batch)
 
     fits, ends = prod(aligned.batch), 1 if request.reach is None else 2
     values = np.empty((fits, ends, aligned.rows), backend.dtype)
@@ -157,6 +148,6 @@ def _run(
         )
         evaluate = curves.evaluate_differentiably if is_traced else curves.evaluate
         fit_bytes = backend.dtype.itemsize * (aligned.rows + design.spec.size) * (1 + aligned.width)
-        values = backend.run([Task(evaluate, arguments, fit_bytes)], fits)
+        values = backend.map([Task(evaluate, arguments, fit_bytes)], fits)
     values = backend.deliver(values, aligned.batch)
     return [values[..., k, :] for k in range(ends)]

@@ -14,7 +14,6 @@ from manyfit.inputs.floats import as_floats
 from manyfit.results import distributions
 from manyfit.runtime.backend import Task
 from manyfit.runtime.choice import choose
-from manyfit.runtime.chunked import Chunked
 from manyfit.runtime.operands import for_each_fit
 
 
@@ -71,11 +70,11 @@ def fdr(pvalues: Any, axis: int | tuple[int, ...] | None = None) -> Any:
 def _elementwise(kernel: Callable[..., Any], dtype: np.dtype, *arguments: Any) -> Any:
     backend, shape = choose(arguments, dtype), np.broadcast_shapes(*map(np.shape, arguments))
     arrays = [array if isinstance(array, jax.Array) else np.asarray(array, dtype) for array in arguments]
-    if isinstance(backend, Chunked):
+    if backend.is_eager:
         flat = for_each_fit(
             tuple(np.broadcast_to(np.asarray(a, dtype), shape).flatten() for a in arrays), math.prod(shape)
         )
     else:
         flat = tuple(backend.operand(array.astype(dtype), shape, 0) for array in arrays)
     task = Task(kernel, flat, 64, lanes=256, slowness=2)
-    return backend.deliver(backend.run([task], math.prod(shape)), shape)[()]
+    return backend.deliver(backend.map([task], math.prod(shape)), shape)[()]

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from manyfit import tuning
+
 BOUNDARY = 64
-REUSED_BYTES = 5 * 2**22  # A program's largest ordinary window, and its spare room.
 _scratch = threading.local()
 
 
@@ -24,7 +25,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 def reused(slot: tuple[int, int], size: int) -> np.ndarray:
     """Memory that this thread reuses, since fresh pages cost more than the copy into them."""
-    if size > REUSED_BYTES:
+    if size > tuning.KEPT_INPUT_BYTES:
         return aligned(size)
     buffers: dict[Any, Any] = vars(_scratch)
     if len(buffers.get(slot, ())) < size:

@@ -9,16 +9,18 @@ import numpy as np
 
 from manyfit import devices
 from manyfit.bases.design import Design
-from manyfit.runtime import forks
+from manyfit.runtime import threads
+from manyfit.runtime.backend import Backend
 from manyfit.runtime.chunked import Chunked
 from manyfit.runtime.traced import Traced, keeps_64_bits
 
-Backend = Chunked | Traced
 
+def choose(arrays: Sequence[Any], dtype: Any = None, device: Any = None, *, eager: bool = False) -> Backend:
+    """NumPy in, float64 and NumPy out; JAX in, its own precision and device and JAX out.
 
-def choose(arrays: Sequence[Any], dtype: Any = None, device: Any = None) -> Backend:
-    """NumPy in, float64 and NumPy out; JAX in, its own precision and device and JAX out."""
-    forks.require_threads()
+    `eager` asks for JAX arrays to be read on the host unless they are traced, as groups and windows need.
+    """
+    threads.require_threads()
     dtype = None if dtype is None else _precision(dtype)
     on_device = [array for array in arrays if isinstance(array, jax.Array)]
     if not on_device:
@@ -38,15 +40,9 @@ def choose(arrays: Sequence[Any], dtype: Any = None, device: Any = None) -> Back
     places = set() if is_traced else {place for array in on_device for place in array.devices()}
     if device is not None and places != set(_devices(device)):
         raise ValueError("device= is for NumPy input; move JAX arrays with jax.device_put")
-    return Chunked(places.pop(), dtype, gives_jax=True) if devices.can_read_in_place(places) else Traced(dtype)
-
-
-def host_for(arrays: Sequence[Any], dtype: np.dtype) -> Chunked | None:
-    """One that computes where the first of these JAX arrays is, unless any is traced."""
-    if any(isinstance(array, jax.core.Tracer) for array in arrays):
-        return None
-    first = next(array for array in arrays if isinstance(array, jax.Array))
-    return Chunked(min(first.devices(), key=lambda device: device.id), dtype, gives_jax=True)
+    if devices.can_read_in_place(places) or (eager and not is_traced):
+        return Chunked(min(on_device[0].devices(), key=lambda device: device.id), dtype, gives_jax=True)
+    return Traced(dtype)
 
 
 def choose_like(result: Any, arrays: Sequence[Any] = ()) -> Backend:
@@ -55,14 +51,16 @@ def choose_like(result: Any, arrays: Sequence[Any] = ()) -> Backend:
     return choose([result, *arrays], result.dtype if is_numpy else None)
 
 
-def choose_for(design: Any, arrays: Sequence[Any], dtype: Any = None, device: Any = None) -> tuple[Backend, Any]:
+def choose_for(
+    design: Any, arrays: Sequence[Any], dtype: Any = None, device: Any = None, *, eager: bool = False
+) -> tuple[Backend, Any]:
     """The backend, and a `Design` or `Plan` prepared for it. A traced number in a basis counts as input."""
-    backend = choose([*arrays, *_tracers(design)], dtype, device)
+    backend = choose([*arrays, *_tracers(design)], dtype, device, eager=eager)
     if not design.transforms:
         return backend, design
     with backend.precision():
         prepared = design.prepared(backend.dtype)
-    if isinstance(backend, Chunked) and (captured := _tracers(prepared)):
+    if backend.is_eager and (captured := _tracers(prepared)):
         return choose_for(design, [*arrays, *captured], dtype, device)
     return backend, prepared
 

@@ -1,4 +1,4 @@
-"""Running kernels over NumPy arrays: the one place that deals with float64, chunks and threads."""
+"""The back end for NumPy arrays: compiled programs, called on chunks of the batch from several threads."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -9,55 +9,86 @@ from typing import Any
 import jax
 import numpy as np
 
-from manyfit import devices
+from manyfit import devices, tuning
 from manyfit.arithmetic.encoded import EncodedArray
-from manyfit.arithmetic.sums import Ops
+from manyfit.arithmetic.ops import IN_ORDER, ON_ACCELERATOR, VECTORISED, Ops
 from manyfit.inputs.arrays import Values
 from manyfit.runtime import compiler_options, cutting, programs, progress, threads
-from manyfit.runtime.backend import Task
+from manyfit.runtime.backend import Backend, Task, Update
 from manyfit.runtime.buffers import BOUNDARY, aligned_zeros
-from manyfit.runtime.operands import Operand, is_shared
+from manyfit.runtime.operands import Operand, for_each_fit, is_shared
 from manyfit.runtime.packing import Collection, PlacedCollection, Placement
 from manyfit.runtime.storage import storage_for
+from manyfit.runtime.subsets import patched, selected, taken
+from manyfit.types import AnyArray, Index, PyTree
 
 
 @dataclass(frozen=True)
-class Chunked:
+class Chunked(Backend):
     """Computes on `device`, in `dtype`, from and to NumPy arrays.
 
     Among a kernel's arguments an `Operand` is cut by fits; any other leaf goes whole to every block.
     """
 
     device: Any
-    dtype: np.dtype
+    dtype: np.dtype = np.dtype(np.float64)
     gives_jax: bool = False
     others: tuple[Any, ...] = ()  # Further devices like it, which take turns at the chunks.
 
+    is_eager = True
+
     @property
-    def devices(self) -> tuple[Any, ...]:
+    def all_devices(self) -> tuple[Any, ...]:
         return self.device, *self.others
 
     def ops(self, may_reorder: bool = False) -> Ops:
         if devices.is_accelerator(self.device):
-            return Ops.MATRIX
-        return Ops.LANES if may_reorder and compiler_options.can_reorder() else Ops.IN_ORDER
+            return ON_ACCELERATOR
+        return VECTORISED if may_reorder and compiler_options.can_reorder() else IN_ORDER
 
-    def reading(self, values: Values, batch: tuple[int, ...], rank: int = 2, *, share: bool = True) -> EncodedArray:
+    def eager(self, purpose: str) -> "Chunked":
+        return self
+
+    def encode(self, values: Values, batch: tuple[int, ...], rank: int = 2, *, share: bool = True) -> EncodedArray:
         array = values.array if isinstance(values.array, np.ndarray) else np.asarray(values.array)
         stored, unit = storage_for(values.holding(array), self.dtype, devices.has_64_bits(self.device))
         return EncodedArray(self._operand(array, batch, rank, stored, values, share), unit)
 
     def operand(self, array: Any, batch: tuple[int, ...], rank: int) -> Any:
-        """Part of an earlier result, of (*batch, ...) with `rank` axes for each fit."""
         array = np.asarray(array)
         return self._operand(array, batch, rank, self.dtype if array.dtype.kind == "f" else array.dtype, None, True)
 
+    def gather(self, array: AnyArray, batch: tuple[int, ...], rank: int, owners: Index) -> PyTree:
+        array, others = np.asarray(array), prod(batch[1:])
+        flat = self.operand(np.ascontiguousarray(array) if array.strides[0] else array, batch, rank)
+        return (
+            flat.selected((owners * others + np.arange(others)[:, None]).ravel()) if isinstance(flat, Operand) else flat
+        )
+
+    def for_each_fit(self, arrays: PyTree, fits: int, *, share: bool = True) -> PyTree:
+        return for_each_fit(arrays, fits, share=share)
+
+    def selected(self, operands: PyTree, chosen: Index, fits: int) -> PyTree:
+        return selected(operands, chosen, fits)
+
+    def taken(self, arrays: PyTree, chosen: Index) -> PyTree:
+        return taken(arrays, chosen)
+
+    def update_where(self, mask: AnyArray, update: Update, results: PyTree, fit_bytes: int | None = None) -> PyTree:
+        (chosen,) = np.nonzero(mask)
+        for part, new in update(chosen, results) if len(chosen) else ():
+            results = patched(results, part, new, len(mask))
+        return results
+
+    def call(
+        self, function: Callable[..., PyTree], derivative: Callable[..., PyTree], *arguments: PyTree, fits: int
+    ) -> PyTree:
+        return function(self, *arguments, fits)
+
     def constant(self, number: Any) -> Any:
-        """A basis's number, as a result holds it."""
         return np.asarray(number, np.float64)
 
     def deliver(self, results: Any, batch: tuple[int, ...], front: int = 1) -> Any:
-        """Give results the shape of the batch. Their `front` axes count the fits, or are 1 if all fits share them."""
         if self.gives_jax:
             with jax.ensure_compile_time_eval():
                 return jax.device_put(replace(self, gives_jax=False).deliver(results, batch, front), self.device)
@@ -69,35 +100,37 @@ class Chunked:
 
         return jax.tree.map(shaped, results)
 
-    def run(self, tasks: Sequence[Task], fits: int, placement: Placement | None = None) -> Any:
-        """The last task's results for that many fits, with the fits first."""
+    def map(self, tasks: Sequence[Task], fits: int, placement: Placement | None = None) -> Any:
+        """With a `placement`, only some of the fits' results are kept, and they go where it says."""
         flat = [jax.tree.flatten(task.arguments) for task in tasks]
         operands = [leaf for leaf in flat[0][0] if isinstance(leaf, Operand)]
         if devices.is_accelerator(self.device):
-            blocks, capacity = cutting.device_sizes(tasks, -(-fits // len(self.devices)), self.device)
+            blocks, capacity = cutting.device_sizes(tasks, -(-fits // len(self.all_devices)), self.device)
             # For each device, one thread transfers while the other computes.
-            chunks, workers = cutting.even_chunks(fits, capacity), 2 * len(self.devices)
+            chunks, workers = cutting.even_chunks(fits, capacity), 2 * len(self.all_devices)
         else:
             blocks, capacity = cutting.cpu_sizes(tasks)
-            workers = max(threads.cores(), len(self.devices))
+            workers = max(threads.cores(), len(self.all_devices))
             chunks = cutting.cpu_chunks(fits, capacity, max(blocks), operands, workers, tasks[-1].slowness)
             # These spend long enough waiting for Python and for fresh pages to leave room for one more.
             workers += tasks[0].has_long_chunks and workers > 1
 
-        stages = tuple(_stage(task, *parts, block) for task, parts, block in zip(tasks, flat, blocks, strict=True))
-        pipelines = self._compiled(stages, capacity, len(chunks))
+        signatures = tuple(
+            _signature(task, *parts, block) for task, parts, block in zip(tasks, flat, blocks, strict=True)
+        )
+        pipelines = self._compiled(signatures, capacity, len(chunks))
         inputs = [leaves if len(chunks) < 3 else list(map(_borrowable, leaves)) for leaves, _ in flat]
         # Spare room in a block holds whatever was there before, unless that could keep a loop running.
         filled = blocks[-1] if any(task.slowness > 1 for task in tasks) else 1
-        packing, advance = pipelines[0][-1].packing, progress.expect(tasks[0].kernel, fits)
+        packing, advance = pipelines[0][-1].packing, progress.expect(tasks[0].title, fits)
         collection = Collection(packing, fits) if placement is None else PlacedCollection(packing, placement)
 
         def work(k: int) -> None:
             chunk, pipeline = chunks[k], pipelines[k % len(pipelines)]
             packs: Any = None
             with self.precision(), _without_debugging():
-                for turn, (program, stage, leaves) in enumerate(zip(pipeline, stages, inputs, strict=True)):
-                    counts, windows, _ = _windows(turn, stage, leaves, chunk, capacity, filled)
+                for turn, (program, signature, leaves) in enumerate(zip(pipeline, signatures, inputs, strict=True)):
+                    counts, windows, _ = _windows(turn, signature, leaves, chunk, capacity, filled)
                     packs = program(counts, windows, packs)
                 collection.store(chunk, packs)
             advance(chunk.stop - chunk.start)
@@ -114,18 +147,18 @@ class Chunked:
         """
         operands = [leaf for leaf in jax.tree.leaves(tasks[0].arguments) if isinstance(leaf, Operand)]
         block, capacity = cutting.segment_sum_sizes(tasks[0], operands, devices.is_accelerator(self.device))
-        stage = _stage(tasks[0], *jax.tree.flatten(tasks[0].arguments), block)._replace(table_rows=table_rows)
-        pipelines = self._compiled((stage,), capacity, len(spans))
+        signature = _signature(tasks[0], *jax.tree.flatten(tasks[0].arguments), block)._replace(table_rows=table_rows)
+        pipelines = self._compiled((signature,), capacity, len(spans))
         kept: list[Any] = [None] * len(spans)
-        advance = progress.expect(tasks[0].kernel, spans[-1].stop)
+        advance = progress.expect(tasks[0].title, spans[-1].stop)
 
         def work(k: int) -> None:
             leaves, span = list(map(_borrowable, jax.tree.leaves(tasks[k].arguments))), spans[k]
             (program,) = pipelines[k % len(pipelines)]
             with self.precision(), _without_debugging(), np.errstate(all="ignore"):
                 for chunk in cutting.segment_sum_chunks(span, capacity, block, operands, spans[-1].stop):
-                    counts, windows, is_copied = _windows(0, stage, leaves, chunk, capacity, 1)
-                    counts[-2] = chunk.start > span.start
+                    counts, windows, is_copied = _windows(0, signature, leaves, chunk, capacity, 1)
+                    counts[programs.GOES_ON] = chunk.start > span.start
                     (table,) = program(counts, windows, None)
                     # The next chunk may be copied to the same memory, and an accelerator has room for few at once.
                     if is_copied or devices.is_accelerator(self.device):
@@ -139,16 +172,17 @@ class Chunked:
 
     def once(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
         """Run a kernel on what all fits share. Its results have a leading axis of one."""
-        return self.run([Task(kernel, arguments, cutting.DEVICE_BYTES)], 1)
+        return self.map([Task(kernel, arguments, tuning.DEVICE_BYTES)], 1)
 
-    def precision(self) -> Any:
-        """A context, for this thread alone, in which JAX keeps 64-bit types."""
+    def precision(self) -> AbstractContextManager[object]:
         return jax.enable_x64(devices.has_64_bits(self.device))
 
-    def _compiled(self, stages: tuple[programs.Stage, ...], capacity: int, turns: int) -> list[list[programs.Program]]:
+    def _compiled(
+        self, signatures: tuple[programs.Signature, ...], capacity: int, turns: int
+    ) -> list[list[programs.Program]]:
         return [
-            programs.compiled(stages, capacity, device, devices.has_64_bits(device))
-            for device in self.devices[: max(turns, 1)]
+            programs.compiled(signatures, capacity, device, devices.has_64_bits(device))
+            for device in self.all_devices[: max(turns, 1)]
         ]
 
     def _operand(
@@ -159,9 +193,9 @@ class Chunked:
         return Operand(array, batch, rank, dtype, source)
 
 
-def _stage(task: Task, leaves: list[Any], structure: Any, block: int) -> programs.Stage:
+def _signature(task: Task, leaves: list[Any], structure: Any, block: int) -> programs.Signature:
     forms = tuple(leaf.form if isinstance(leaf, Operand) else (leaf.shape, leaf.dtype) for leaf in leaves)
-    return programs.Stage(task.kernel, structure, forms, block, task.fits_last, task.reorders)
+    return programs.Signature(task.kernel, structure, forms, block, task.fits_last, task.reorders)
 
 
 def _without_debugging() -> AbstractContextManager[Any]:
@@ -176,22 +210,22 @@ def _without_debugging() -> AbstractContextManager[Any]:
 
 
 def _windows(
-    turn: int, stage: programs.Stage, leaves: list[Any], chunk: slice, capacity: int, filled: int
+    turn: int, signature: programs.Signature, leaves: list[Any], chunk: slice, capacity: int, filled: int
 ) -> tuple[np.ndarray, list[Any], bool]:
     """A program's `counts` and inputs for one chunk, and whether any was copied.
 
     The last fit is repeated up to a multiple of `filled`.
     """
-    counts, windows, is_copied = np.zeros(3 + len(leaves), np.int32), list(leaves), False
-    counts[-1] = chunk.stop - chunk.start
+    counts, windows, is_copied = np.zeros(programs.OFFSETS + len(leaves), np.int32), list(leaves), False
+    counts[programs.FITS] = chunk.stop - chunk.start
     padded = -(-(chunk.stop - chunk.start) // filled) * filled
-    counts[0] = blocks = -(-padded // stage.block)
+    counts[programs.BLOCKS] = blocks = -(-padded // signature.block)
     for k, leaf in enumerate(leaves):
         if isinstance(leaf, Operand):
             step = leaf.form.step
-            lent = leaf.borrow(chunk.start // step, blocks * stage.block // step, capacity)
+            lent = leaf.borrow(chunk.start // step, blocks * signature.block // step, capacity)
             part = slice(chunk.start // step, chunk.stop // step)
-            windows[k], counts[1 + k] = lent or (leaf.copy(part, capacity, padded // step, (turn, k)), 0)
+            windows[k], counts[programs.OFFSETS + k] = lent or (leaf.copy(part, capacity, padded // step, (turn, k)), 0)
             is_copied |= not lent
     return counts, windows, is_copied
 
@@ -200,7 +234,7 @@ def _borrowable(leaf: Any) -> Any:
     """A large constant, placed so that JAX does not copy it again for every chunk."""
     if (
         not isinstance(leaf, np.ndarray)
-        or leaf.nbytes < 2**14
+        or leaf.nbytes < tuning.BORROWED_BYTES
         or (leaf.flags.c_contiguous and not leaf.ctypes.data % BOUNDARY)
     ):
         return leaf

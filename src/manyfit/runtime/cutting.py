@@ -4,37 +4,24 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+from manyfit import tuning
 from manyfit.runtime import threads
 from manyfit.runtime.backend import Task
 from manyfit.runtime.operands import Operand
 
-BLOCK_BYTES = 2**18  # Inside a core's own cache.
-CHUNK_BYTES = 2**24  # Enough to hide the cost of a call.
-COPY_BYTES = 2**23
-ALL_THREADS_BYTES = 2**27
-DEVICE_BYTES = 2**29  # Of a chunk, on an accelerator that does not tell its memory.
-DEVICE_SHARE = (
-    64  # Two chunks are in flight, each with temporaries of several times its size, beside what the user holds.
-)
-MOST_FITS = 2**14
-MOST_ROWS = 2**18  # In a chunk of a table. A table must be longer than a chunk to be read in place.
-LONGEST_BLOCK = 256
-NARROW_ROW_BYTES = 256
-FEWEST_LANES = 64  # The compiler unrolls a shorter loop instead of vectorising it.
-
 
 def cpu_sizes(tasks: Sequence[Task]) -> tuple[list[int], int]:
     """The fits in each task's blocks, and in a chunk. Neither depends on the size of the batch."""
-    budget = min(CHUNK_BYTES, ALL_THREADS_BYTES // threads.cores())
+    budget = min(tuning.CHUNK_BYTES, tuning.ALL_THREADS_BYTES // threads.cores())
     capacity = min(
-        MOST_FITS * (8 if tasks[0].has_long_chunks else 1),
+        tuning.LONG_CHUNK_FITS if tasks[0].has_long_chunks else tuning.CHUNK_FITS,
         power_of_two(budget // max(task.fit_bytes * task.slowness for task in tasks)),
     )
 
     def block(task: Task) -> int:
         if task.lanes is None:
-            return min(capacity, LONGEST_BLOCK, power_of_two(BLOCK_BYTES // task.fit_bytes))
-        return min(task.lanes, capacity) if capacity >= FEWEST_LANES else 1
+            return min(capacity, tuning.LONGEST_BLOCK, power_of_two(tuning.BLOCK_BYTES // task.fit_bytes))
+        return min(task.lanes, capacity) if capacity >= tuning.FEWEST_LANES else 1
 
     blocks = list(map(block, tasks))
     blocks = [size if task.lanes else min(size, blocks[-1]) for task, size in zip(tasks, blocks, strict=True)]
@@ -43,22 +30,24 @@ def cpu_sizes(tasks: Sequence[Task]) -> tuple[list[int], int]:
 
 def device_sizes(tasks: Sequence[Task], fits: int, device: Any) -> tuple[list[int], int]:
     """An accelerator takes a whole chunk as one block. Small batches round up to a power of four."""
-    budget = (device.memory_stats() or {}).get("bytes_limit", DEVICE_SHARE * DEVICE_BYTES) // DEVICE_SHARE
-    room = power_of_two(budget // max(task.fit_bytes * min(task.slowness, 16) for task in tasks))
-    capacity = min(room, max(FEWEST_LANES if tasks[0].lanes else 1, 4 ** -(-max(fits - 1, 0).bit_length() // 2)))
+    budget = (device.memory_stats() or {}).get(
+        "bytes_limit", tuning.DEVICE_SHARE * tuning.DEVICE_BYTES
+    ) // tuning.DEVICE_SHARE
+    room = power_of_two(budget // max(task.fit_bytes * task.slowness for task in tasks))
+    capacity = min(room, max(tuning.FEWEST_LANES if tasks[0].lanes else 1, 4 ** -(-max(fits - 1, 0).bit_length() // 2)))
     return [capacity] * len(tasks), capacity
 
 
 def segment_sum_sizes(task: Task, operands: Sequence[Operand], on_accelerator: bool) -> tuple[int, int]:
     """The rows in a block and in a chunk, for a kernel that takes each row as a fit."""
     if on_accelerator:
-        capacity = power_of_two(DEVICE_BYTES // 16 // task.fit_bytes)
+        capacity = power_of_two(tuning.DEVICE_BYTES // 16 // task.fit_bytes)
         return capacity, capacity
     # A narrow block is filled a column at a time, so it should stay in the nearest cache.
-    longest = FEWEST_LANES if task.fit_bytes <= NARROW_ROW_BYTES else LONGEST_BLOCK
-    block = min(longest, power_of_two(COPY_BYTES // task.fit_bytes))
-    rows = power_of_two(CHUNK_BYTES // sum(operand.form.fit_bytes for operand in operands))
-    return block, max(block, min(rows, MOST_ROWS))
+    longest = tuning.FEWEST_LANES if task.fit_bytes <= tuning.NARROW_ROW_BYTES else tuning.LONGEST_BLOCK
+    block = min(longest, power_of_two(tuning.COPY_BYTES // task.fit_bytes))
+    rows = power_of_two(tuning.CHUNK_BYTES // sum(operand.form.fit_bytes for operand in operands))
+    return block, max(block, min(rows, tuning.CHUNK_ROWS))
 
 
 def segment_sum_chunks(span: slice, capacity: int, block: int, operands: Sequence[Operand], rows: int) -> list[slice]:
@@ -84,7 +73,7 @@ def cpu_chunks(
         return [slice(0, fits)]
     lends = _lends(fits, capacity, block, operands)
     copied = sum(operand.form.fit_bytes for operand in operands if not (lends and operand.lends))
-    most = min(capacity, max(block, power_of_two(COPY_BYTES // max(copied, 1))))
+    most = min(capacity, max(block, power_of_two(tuning.COPY_BYTES // max(copied, 1))))
     pieces = -(-fits // most)
     if fits * slowness > most // 4:
         pieces = -(-pieces // workers) * workers

@@ -13,14 +13,12 @@ import jax
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from manyfit import tuning
 from manyfit.arithmetic.encoded import EncodedArray
 from manyfit.inputs.arrays import Values
 from manyfit.runtime import threads
 from manyfit.runtime.buffers import BOUNDARY, reused
 from manyfit.runtime.storage import convert
-
-COPIED_AT_ONCE = 2**18  # Fits.
-MANY_LINES = 8  # Beside this many lines of a batch, the two partly wanted ones at the ends waste little.
 
 
 class Form(NamedTuple):
@@ -82,6 +80,10 @@ class Operand:
     @property
     def dtype(self) -> np.dtype:
         return self.form.dtype
+
+    @property
+    def core(self) -> tuple[int, ...]:
+        return self.form.core
 
     def borrow(self, first: int, count: int, capacity: int) -> tuple[Any, int] | None:
         """A window inside the array that covers `count` fits from `first`, and their offset in it, if there is one."""
@@ -203,7 +205,7 @@ class Operand:
             first, skipped = divmod(fits.start, line)
             if 0 < count <= line - skipped:
                 return self._part(array[first], slice(skipped, skipped + count))
-            if count >= MANY_LINES * line:
+            if count >= tuning.MANY_LINES * line:
                 return array[first : -(-fits.stop // line)].reshape(-1, *self.form.core)[skipped : skipped + count]
             fits = np.arange(fits.start, fits.stop)
         if len(batch) != 1:
@@ -281,17 +283,17 @@ def copied(operands: Any, fits: int, order: np.ndarray | None) -> Any:
     copies = jax.tree.map(lambda operand: np.empty((fits, *operand.form.core), operand.dtype), operands)
 
     def copy_part(start: int) -> None:
-        part = slice(start, min(start + COPIED_AT_ONCE, fits))
+        part = slice(start, min(start + tuning.COPIED_FITS, fits))
         for operand, target in zip(jax.tree.leaves(operands), jax.tree.leaves(copies), strict=True):
             operand._read(part if order is None else order[part], target[part])
 
-    threads.for_each(range(0, fits, COPIED_AT_ONCE), copy_part, threads.cores())
+    threads.for_each(range(0, fits, tuning.COPIED_FITS), copy_part, threads.cores())
     return for_each_fit(copies, fits)
 
 
-def rows_in(reading: EncodedArray) -> int:
-    values = reading.values
-    return int(values.form.core[0] if isinstance(values, Operand) else values.shape[1])
+def rows_in(encoded: EncodedArray) -> int:
+    """How many each fit has, whether or not the values are cut by fits."""
+    return int(encoded.values.core[0] if hasattr(encoded.values, "core") else encoded.values.shape[1])
 
 
 def _place_of_fits(array: np.ndarray) -> int:

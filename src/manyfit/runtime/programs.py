@@ -17,20 +17,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from manyfit import tuning
 from manyfit.arithmetic.stacked import barrier, in_vectors
 from manyfit.runtime import compiler_options, threads
 from manyfit.runtime.operands import Form
-from manyfit.runtime.packing import Packing
-from manyfit.runtime.segment_sum import SegmentSum
+from manyfit.runtime.packing import Packing, SegmentSum
 
-KEPT_ROOMS = 8
-KEPT_BYTES = 2**24
-CACHE_LINE, SHORT_ROW_BYTES, CACHED_BYTES = 64, 96, 2**21
+# A program's run-time numbers are one array of `counts`, since each argument costs time. They are: its blocks,
+# its fits, whether to go on adding to the table that it is given, and then where each operand starts in its window.
+BLOCKS, FITS, GOES_ON, OFFSETS = range(4)
 _donated = threading.local()
 
 
-class Stage(NamedTuple):
-    """One program. After the first, a kernel gets the results of the stage before as its second argument."""
+class Signature(NamedTuple):
+    """All that one program is compiled for; see `Task`."""
 
     kernel: Callable[..., Any]
     structure: Any  # Of its other arguments.
@@ -42,7 +42,7 @@ class Stage(NamedTuple):
 
 
 class Program:
-    """A compiled stage. Each thread has it write to the same memory again, as fresh pages are slow."""
+    """A compiled kernel. Each thread has it write to the same memory again, as fresh pages are slow."""
 
     def __init__(self, compiling: Future[Any], packing: Any, capacity: int, device: Any) -> None:
         self.compiling, self.packing, self.capacity, self.device = compiling, packing, capacity, device
@@ -52,13 +52,13 @@ class Program:
         buffers: dict[Any, Any] = vars(_donated)
         packs = self.compiling.result()(counts, inputs, previous, buffers.pop(self, None) or self._new_buffers())
         buffers[self] = packs
-        if len(buffers) > KEPT_ROOMS:
+        if len(buffers) > tuning.KEPT_OUTPUTS:
             del buffers[next(iter(buffers))]
         return packs
 
     def release(self) -> None:
         """Give this thread's memory up, if there is much of it."""
-        if sum(pack.nbytes for pack in vars(_donated).get(self, ())) > KEPT_BYTES:  # type: ignore[call-overload]
+        if sum(pack.nbytes for pack in vars(_donated).get(self, ())) > tuning.KEPT_TABLE_BYTES:  # type: ignore[call-overload]
             del vars(_donated)[self]  # type: ignore[arg-type]
 
     def _new_buffers(self) -> list[Array]:
@@ -75,28 +75,30 @@ def standard_rules() -> Iterator[None]:
 
 
 @lru_cache(maxsize=256)
-def compiled(stages: tuple[Stage, ...], capacity: int, device: Any, x64: bool) -> list[Program]:
+def compiled(signatures: tuple[Signature, ...], capacity: int, device: Any, x64: bool) -> list[Program]:
     """Each program compiles on another thread, and is waited for only when it is called."""
     pipeline: list[Program] = []
-    for stage in stages:
+    for signature in signatures:
         before = pipeline[-1].packing if pipeline else None
-        pipeline.append(_program(stage, before, stages[-1].block, capacity, device, x64))
+        pipeline.append(_program(signature, before, signatures[-1].block, capacity, device, x64))
     return pipeline
 
 
 @lru_cache(maxsize=512)
-def _program(stage: Stage, before: Packing | None, lanes: int, capacity: int, device: Any, x64: bool) -> Program:
+def _program(
+    signature: Signature, before: Packing | None, lanes: int, capacity: int, device: Any, x64: bool
+) -> Program:
     """Kept apart from its pipeline, since one solver serves any number of rows."""
     with jax.enable_x64(x64), standard_rules(), jax.disable_jit(False), jax.default_device(device):
-        traced, packing = trace(stage, before, lanes, capacity)
+        traced, packing = trace(signature, before, lanes, capacity)
         lowered = traced.lower()
     options = dict(compiler_options.tuning()) if device.platform == "cpu" else {}
-    options |= compiler_options.REORDERING if stage.reorders else {}
+    options |= compiler_options.REORDERING if signature.reorders else {}
     return Program(threads.compiler().submit(lowered.compile, options), packing, capacity, device)
 
 
-def trace(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> tuple[Any, Any]:
-    block, spec = stage.block, jax.ShapeDtypeStruct
+def trace(signature: Signature, before: Packing | None, lanes: int, capacity: int) -> tuple[Any, Any]:
+    block, spec = signature.block, jax.ShapeDtypeStruct
 
     def read(leaf: Any, array: Any, offset: Array, first: Array) -> Array:
         if not isinstance(leaf, Form):
@@ -111,7 +113,7 @@ def trace(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> tu
             entries = jax.vmap(lambda at: _slice(window, at, size, 0))(_slice(starts, start, count, 0))
             return barrier(in_vectors(entries)).reshape(count, *leaf.core)
         values = _slice(array, offset + start * size, count * size, 0)
-        is_fetched = stage.reorders and _is_slow_by_columns(leaf)
+        is_fetched = signature.reorders and _is_slow_by_columns(leaf)
         return (barrier(in_vectors(values)) if is_fetched else values).reshape(count, *leaf.core)
 
     def spec_of(leaf: Any) -> Any:
@@ -124,50 +126,52 @@ def trace(stage: Stage, before: Packing | None, lanes: int, capacity: int) -> tu
     def one_block(first: Array, counts: Array, inputs: list[Array], previous: Any) -> Any:
         leaves = [
             read(leaf, array, counts[k], first)
-            for k, (leaf, array) in enumerate(zip(stage.leaves, inputs, strict=True), 1)
+            for k, (leaf, array) in enumerate(zip(signature.leaves, inputs, strict=True), OFFSETS)
         ]
-        arguments = list(stage.structure.unflatten(leaves))
+        arguments = list(signature.structure.unflatten(leaves))
         if before is not None:
             arguments.insert(1, before.read(previous, first))
-        return stage.kernel(*arguments)
+        return signature.kernel(*arguments)
 
     def loop(counts: Array, inputs: list[Array], previous: Any, donated: list[Array]) -> list[Array]:
-        """`counts` holds the number of blocks, each leaf's offset, whether to go on with a table, and the fits."""
-
         def store(index: Array, packs: list[Array]) -> list[Array]:
             results = one_block(index * block, counts, inputs, previous)
             if isinstance(packing, SegmentSum):
-                return packing.add(packs, results, index * block, counts[-1])
+                return packing.add(packs, results, index * block, counts[FITS])
             return packing.write(packs, results, index * block, block)
 
         if isinstance(packing, SegmentSum):  # A loop of one turn or none clears it in place.
             donated = lax.fori_loop(
-                counts[-2], np.int32(1), lambda _, tables: list(map(jnp.zeros_like, tables)), donated
+                counts[GOES_ON], np.int32(1), lambda _, tables: list(map(jnp.zeros_like, tables)), donated
             )
         return (
-            store(counts[0] * 0, donated)
+            store(counts[BLOCKS] * 0, donated)
             if block == capacity
-            else lax.fori_loop(np.int32(0), counts[0], store, donated)
+            else lax.fori_loop(np.int32(0), counts[BLOCKS], store, donated)
         )
 
-    inputs = list(map(spec_of, stage.leaves))
-    counts = spec((3 + len(stage.leaves),), np.int32)
+    inputs = list(map(spec_of, signature.leaves))
+    counts = spec((OFFSETS + len(signature.leaves),), np.int32)
     previous = before and [spec(*shape) for shape in before.shapes(capacity)]
     results = one_block.eval_shape(spec((), np.int32), counts, inputs, previous)
     packing: Packing | SegmentSum
-    if stage.table_rows:
-        packing = SegmentSum((stage.table_rows, results.values.shape[1]), results.values.dtype)
+    if signature.table_rows:
+        packing = SegmentSum((signature.table_rows, results.values.shape[1]), results.values.dtype)
     else:
-        packing = Packing.of(results, lanes if stage.fits_last else None)
+        packing = Packing.of(results, lanes if signature.fits_last else None)
     donated = [spec(*shape) for shape in packing.shapes(capacity)]
-    loop.__name__ = getattr(stage.kernel, "__name__", "program")
+    loop.__name__ = getattr(signature.kernel, "__name__", "program")
     return jax.jit(loop, donate_argnums=3, keep_unused=True).trace(counts, inputs, previous, donated), packing
 
 
 def _is_slow_by_columns(form: Form) -> bool:
     """Whether to read a block into cache first. A CPU fetches ahead down a column only if long rows are whole lines."""
     row_bytes = form.core[-1] * form.dtype.itemsize if len(form.core) == 2 else 0
-    return row_bytes > SHORT_ROW_BYTES and row_bytes % CACHE_LINE > 0 and form.fit_bytes <= CACHED_BYTES
+    return (
+        row_bytes > tuning.SHORT_ROW_BYTES
+        and row_bytes % tuning.CACHE_LINE > 0
+        and form.fit_bytes <= tuning.CACHED_BYTES
+    )
 
 
 def _slice(array: Array, start: Array, size: int, axis: int) -> Array:

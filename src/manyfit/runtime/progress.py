@@ -6,14 +6,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-PASSES = {
-    "count": "Finding origins",
-    "census_entries": "Finding origins",
-    "sum_rows": "Summing doubtful fits exactly",
-    "refine": "Refining doubtful fits",
-    "add_to": "Robust covariances",
-}
-
 
 class _Bars:
     def __init__(self, display: Any) -> None:
@@ -51,7 +43,7 @@ def shown(is_wanted: bool) -> Iterator[None]:
             _bars.reset(token)
 
 
-def expect(kernel: Callable[..., Any], count: int) -> Callable[[int], None]:
-    """Announce that many fits or rows for a kernel. The result is to be told of each part that is done."""
+def expect(title: str, count: int) -> Callable[[int], None]:
+    """Announce that many fits or rows for the bar of that title. The result is to be told of each part that is done."""
     bars = _bars.get()
-    return bars.expect(PASSES.get(kernel.__name__, "Fitting"), count) if bars and count else lambda done: None
+    return bars.expect(title, count) if bars and count else lambda done: None

@@ -12,6 +12,8 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as Spec
 
+from manyfit.types import PyTree
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -25,23 +27,37 @@ class Batched:
     def front(self) -> tuple[int, ...]:
         return tuple(self.array.shape[: len(self.batch)])
 
+    @property
+    def core(self) -> tuple[int, ...]:
+        return tuple(self.array.shape[len(self.batch) :])
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
     def flat(self, *, share: bool = True) -> Any:
         """With one axis of fits; of length 1 if all are alike and may `share`."""
-        core = self.array.shape[len(self.batch) :]
         if share and prod(self.front) == 1:
-            return self.array.reshape(1, *core)
-        return jnp.broadcast_to(self.array, self.batch + core).reshape(prod(self.batch), *core)
+            return self.array.reshape(1, *self.core)
+        return jnp.broadcast_to(self.array, self.batch + self.core).reshape(prod(self.batch), *self.core)
 
 
 def is_batched(leaf: Any) -> bool:
     return isinstance(leaf, Batched)
 
 
-def run(kernel: Callable[..., Any], arguments: Any) -> Any:
-    """The kernel takes and gives flat arrays. Here those are `Batched`, all to one batch."""
+def unmarked(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf.array if is_batched(leaf) else leaf, tree, is_leaf=is_batched)
+
+
+def run(kernel: Callable[..., PyTree], arguments: PyTree, *, keeps_marks: bool = False) -> PyTree:
+    """The arguments and results that are cut by fits are `Batched`, all to one batch.
+
+    The kernel gets them with one axis of fits: as plain arrays, or with `keeps_marks` still as `Batched`.
+    """
     operands = list(filter(is_batched, jax.tree.leaves(arguments, is_leaf=is_batched)))
     mesh, spec = next(filter(None, map(_sharding_of, operands)), (None, None))
-    return _program(kernel, operands[0].batch, mesh, spec)(arguments)
+    return _program(kernel, operands[0].batch, mesh, spec, keeps_marks)(arguments)
 
 
 def _sharding_of(operand: Batched) -> tuple[Any, tuple[Any, ...]] | None:
@@ -60,15 +76,19 @@ def _sharding_of(operand: Batched) -> tuple[Any, tuple[Any, ...]] | None:
 
 
 @lru_cache(maxsize=256)
-def _program(kernel: Callable[..., Any], batch: tuple[int, ...], mesh: Any, spec: Any) -> Callable[[Any], Any]:
+def _program(
+    kernel: Callable[..., Any], batch: tuple[int, ...], mesh: Any, spec: Any, keeps_marks: bool
+) -> Callable[[Any], Any]:
     share = batch if mesh is None else NamedSharding(mesh, Spec(*spec)).shard_shape(batch)
 
     def on_share(arguments: Any) -> Any:
-        flat = jax.tree.map(
-            lambda a: Batched(a.array, share).flat() if is_batched(a) else a, arguments, is_leaf=is_batched
-        )
+        def flattened(leaf: PyTree) -> PyTree:
+            return Batched(Batched(leaf.array, share).flat(), (prod(share),)) if is_batched(leaf) else leaf
+
+        flat = jax.tree.map(flattened, arguments, is_leaf=is_batched)
+        results = kernel(*(flat if keeps_marks else unmarked(flat)))
         return jax.tree.map(
-            lambda a: jnp.broadcast_to(a, (prod(share), *a.shape[1:])).reshape(share + a.shape[1:]), kernel(*flat)
+            lambda a: jnp.broadcast_to(a, (prod(share), *a.shape[1:])).reshape(share + a.shape[1:]), results
         )
 
     def spec_of(leaf: Any) -> Spec:

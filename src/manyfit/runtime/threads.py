@@ -1,6 +1,7 @@
 """One thread per core. A compiled program releases the interpreter lock while it runs."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,8 @@ from functools import cache
 from typing import TypeVar
 
 Item = TypeVar("Item")
+_was_started = False  # Whether JAX had started its threads when this process last forked, or was forked.
+_has_lost_threads = False
 
 
 def cores() -> int:
@@ -48,3 +51,28 @@ def for_each(items: Sequence[Item], work: Callable[[Item], object], threads: int
     for helper in helpers:
         if not helper.cancel():  # One that never started is queued behind another call's work.
             helper.result()
+
+
+def require_threads() -> None:
+    """In a forked process JAX would wait for ever on threads that only the parent has."""
+    if _has_lost_threads:
+        raise RuntimeError(
+            "this process was forked after JAX had started, so JAX would hang in it. Start workers with spawn, as in "
+            "multiprocessing.get_context('spawn').Pool(); or use threads, or one call for all the fits"
+        )
+
+
+def _before_fork() -> None:
+    global _was_started
+    # JAX has no public way to ask this. If the private one goes, a refusal is safer than a hang.
+    is_started = getattr(sys.modules.get("jax._src.xla_bridge"), "backends_are_initialized", None)
+    _was_started = is_started is None or is_started()
+
+
+def _in_child() -> None:
+    global _has_lost_threads
+    _has_lost_threads = _was_started
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_in_child)

@@ -3,13 +3,14 @@
 Written for one fit; further fits lie along the last axis. With D the lengths of the working columns
 and G their cross-products, rounding in the sums moves reported coefficient j by about
 
-    SUM_ERROR · u · (‖y - level‖ + ‖D · working‖) · ‖row j of T G⁻¹ D‖,
+    SUM_ERROR · u · (‖y - y_shift‖ + ‖D · working‖) · ‖row j of T G⁻¹ D‖,
 
 where T maps working coefficients to reported ones and u is half the machine epsilon. The bracket is
 the response's magnitude.
 """
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,10 +21,11 @@ from manyfit.arithmetic.stacked import apply, apply_transposed, barrier, inner, 
 from manyfit.arithmetic.sums import unfolded
 from manyfit.bases.column_spec import ColumnSpec
 from manyfit.moments.deviations import deviations
-from manyfit.moments.summary import Moments
-from manyfit.solvers.column_errors import column_errors
-from manyfit.solvers.ridge import is_unpenalised, penalised
-from manyfit.solvers.solution import Doubt, Estimate, Factorization, Solution, where_int32
+from manyfit.moments.moments import Moments
+from manyfit.solvers.rank import column_errors
+from manyfit.solvers.ridge import interpolates, is_out_of_range, is_unpenalised, penalised
+from manyfit.solvers.solution import Doubt, Estimate, Factorization, Solution, status_of, where_int32
+from manyfit.solvers.stage import FirstStage, Penalty
 from manyfit.solvers.through_zero import Ones, factor_through_zero
 from manyfit.solvers.tolerances import (
     INVERSE_ERROR,
@@ -34,6 +36,7 @@ from manyfit.solvers.tolerances import (
     underflow_threshold,
 )
 from manyfit.status import Status
+from manyfit.types import AnyArray
 
 
 class Factored(NamedTuple):
@@ -44,34 +47,35 @@ class Factored(NamedTuple):
     lengths: Array  # (q,): D.
     sensitivity: Array  # (p,): each coefficient's error, per unit of the response's magnitude.
     square_sensitivity: Array  # The same for the residual sum of squares.
-    ones: Ones | None  # Where there is no intercept to take up the level of y.
+    ones: Ones | None  # Where there is no intercept to take up the shift of y.
     status: Array
     doubt: Array
 
 
 class RightHandSide(NamedTuple):
-    """Weighted sums of y - level, against ..."""
+    """Weighted sums of y - y_shift, against ..."""
 
     along: Array  # ... the orthonormal columns, (p,);
-    along_constant_residual: Any  # ... `Ones.constant_residual`, if there is one;
+    along_constant_residual: AnyArray  # ... `Ones.constant_residual`, if there is one;
     total: Array  # ... the constant;
     square: Array  # ... itself.
     y_shift: Array
 
 
-def solve(spec: ColumnSpec, summary: Moments, ridge: Array | None) -> Solution:
-    factored = factorise(spec, summary, ridge)
-    return Solution(factored.factorization, solve_rhs(spec, factored, rhs_of(spec, factored, summary)))
+@dataclass(frozen=True)
+class Cholesky(FirstStage):
+    def __call__(self, spec: ColumnSpec, moments: Moments, penalty: Penalty) -> Solution:
+        factored = factorise(spec, moments, penalty.ridge)
+        return Solution(factored.factorization, solve_rhs(spec, factored, rhs_of(spec, factored, moments)))
 
 
-def factorise(spec: ColumnSpec, summary: Moments, ridge: Array | None = None) -> Factored:
+def factorise(spec: ColumnSpec, moments: Moments, ridge: Array | None = None) -> Factored:
     size, roundoff, least = spec.size, epsilon(spec.dtype) / 2, underflow_threshold(spec.dtype)
-    is_centred, summary = summary.origin is not None, summary.with_origin(spec)
-    whole = unfolded(summary.products, 1 + len(spec.summed))
-    gram, weight = penalised(spec, whole[:size, :size], summary.origin, ridge), whole[0, 0]
-    deviation = deviations(spec, whole[:size, :size], summary.origin, is_centred)
+    whole = unfolded(moments.products, 1 + len(spec.summed))
+    gram, weight = penalised(spec, whole[:size, :size], moments.origin, ridge), whole[0, 0]
+    deviation = deviations(spec, whole[:size, :size], moments.origin)
     all_lengths = barrier(jnp.sqrt(stacked.diagonal(whole)))
-    errors, lengths = column_errors(spec, summary, all_lengths), all_lengths[:size]
+    errors, lengths = column_errors(spec, moments, all_lengths), all_lengths[:size]
     if ridge is not None:
         lengths = barrier(jnp.sqrt(stacked.diagonal(gram)))
     if errors.column_error is not None:  # Such an error does as much harm as the sums over a longer column.
@@ -79,25 +83,23 @@ def factorise(spec: ColumnSpec, summary: Moments, ridge: Array | None = None) ->
 
     if spec.intercept:
         factor, ones, squares = stacked.inverse_factor(gram), None, stacked.diagonal(gram)
-        if not is_centred:
-            reported = factor
-        elif len(spec.expansion.rows) == 1:
-            intercept = apply_transposed(factor, spec.expansion_at(summary.origin)[0])
+        if len(spec.expansion.rows) == 1:
+            intercept = apply_transposed(factor, spec.expansion_at(moments.origin)[0])
             reported = jnp.where(stacked.index_of(factor) == 0, intercept, factor)
         else:
-            reported = stacked.multiply(barrier(spec.map_to_reported(summary.origin)), factor)
+            reported = stacked.multiply(barrier(spec.map_to_reported(moments.origin)), factor)
         has_constant = jnp.ones_like(weight, bool)
     else:
-        means = -spec.expansion_at(summary.origin)[0, 1:] if is_centred else None
+        means = -spec.expansion_at(moments.origin)[0, 1:]
         factor, ones, squares = factor_through_zero(gram, means, lengths)
         reported = factor[1:]
+        # The columns span a constant if they fit y = 1 to within the rounding of the sums, or of the constant itself.
         has_constant = ones.constant_rss <= SUM_ERROR * roundoff * ones.magnitude**2 + (16 * roundoff) ** 2 * weight
-        if ridge is not None and means is not None:  # A penalty keeps even a constant column from fitting ones.
+        if ridge is not None:  # A penalty keeps even a constant column from fitting ones.
             has_constant |= (deviation < 16 * roundoff * abs(means)).any(0)
 
     row_squares = barrier(inner(factor, factor, axis=1))
-    is_factor = not (spec.intercept and is_centred)  # The reported rows are the last of the factor's.
-    unit_stderr = barrier(jnp.sqrt(row_squares[-spec.reported :]) if is_factor else norm(reported, axis=1))
+    unit_stderr = barrier(norm(reported, axis=1) if spec.intercept else jnp.sqrt(row_squares[1:]))
     slopes, squares = row_squares[1:], squares[len(squares) - size + 1 :]
     trace, noise, strays, *column_error = stacked.sums(
         slopes * lengths[1:] ** 2,
@@ -109,29 +111,29 @@ def factorise(spec: ColumnSpec, summary: Moments, ridge: Array | None = None) ->
     condition = barrier(jnp.sqrt(trace))
 
     in_range = (strays == 0) & (weight > least) & (weight < 1 / least)
-    # Whatever the careful solver might call dependent is left to it, with a wide margin.
+    # Whatever QR might call dependent, at a noise of 1, is left to it. The margin is wide, since weights count here.
     clear_of_noise = noise < (roundoff * spec.coarseness) ** (1 / 3)
-    enough_rows = (summary.nobs >= spec.reported) | ~is_unpenalised(ridge)
+    enough_rows = (moments.nobs >= spec.reported) | ~is_unpenalised(ridge)
+    # The estimate is of first order, so it holds only while the inverse keeps some three digits.
     full_rank = in_range & clear_of_noise & (roundoff * trace < 1e-3) & enough_rows
     trusted = SUM_ERROR * roundoff * trace < tolerances_for(spec.dtype).statistics
     doubt = where_int32(full_rank, where_int32(trusted, Doubt.NONE, Doubt.DIGITS), Doubt.RANK)
 
-    invalid = summary.invalid > 0 if ridge is None else (summary.invalid > 0) | ~((ridge >= 0) & (ridge < jnp.inf))
-    status = where_int32(invalid, Status.INVALID, where_int32(summary.nobs == 0, Status.EMPTY, Status.OK))
+    status = status_of(empty=moments.nobs == 0, invalid=(moments.invalid > 0) | is_out_of_range(ridge))
     usable = status == Status.OK
     unit_stderr = jnp.where(usable, unit_stderr, jnp.nan)
     rank = where_int32(usable, spec.reported, 0)
     factorization = Factorization(
-        summary.origin,
+        moments.origin,
         factor,
         unit_stderr,
         weight,
-        summary.nobs,
+        moments.nobs,
         rank,
         has_constant,
         jnp.sqrt(column_error[0]) if column_error else None,
         deviation,
-        summary.log_weight,
+        moments.log_weight,
         ridge,
     )
     sensitivity = sensitivity_of(reported, factor, lengths, condition * unit_stderr)
@@ -146,34 +148,34 @@ def sensitivity_of(reported: Array, factor: Array, lengths: Array, amplified: Ar
     return epsilon(factor.dtype) / 2 * (SUM_ERROR * spread + INVERSE_ERROR * amplified)
 
 
-def rhs_of(spec: ColumnSpec, factored: Factored, summary: Moments) -> RightHandSide:
-    with_y = summary.with_y
+def rhs_of(spec: ColumnSpec, factored: Factored, moments: Moments) -> RightHandSide:
+    with_y = moments.with_y
     products = with_y[: spec.size]
     along = apply_transposed(factored.factorization.factor, products)
     along_constant_residual = None if factored.ones is None else inner(factored.ones.constant_residual, products)
-    return RightHandSide(along, along_constant_residual, products[0], with_y[-1], summary.with_origin(spec).y_shift)
+    return RightHandSide(along, along_constant_residual, products[0], with_y[-1], moments.y_shift)
 
 
 def solve_rhs(
-    spec: ColumnSpec, factored: Factored, response: RightHandSide, tolerances: Tolerances | None = None
+    spec: ColumnSpec, factored: Factored, rhs: RightHandSide, tolerances: Tolerances | None = None
 ) -> Estimate:
     """Solve for one y, and judge the answer against `tolerances`."""
     factorization, ones = factored.factorization, factored.ones
     tolerances, eps = tolerances or tolerances_for(spec.dtype), epsilon(spec.dtype)
-    y_shift = response.y_shift * spec.response.scale
+    y_shift = rhs.y_shift * spec.response.scale
 
-    working = apply(factorization.factor, response.along)
-    coef = apply(factored.reported, response.along) if ones is None else working[1:]
-    rss = response.square - inner(response.along, response.along)
-    magnitude = jnp.sqrt(response.square) + norm(factored.lengths * working)
-    centred = tss = jnp.maximum(response.square - response.total * (response.total / factorization.weight), 0)
-    uncentred = response.square + y_shift * (y_shift * factorization.weight + 2 * response.total)
+    working = apply(factorization.factor, rhs.along)
+    coef = apply(factored.reported, rhs.along) if ones is None else working[1:]
+    rss = rhs.square - inner(rhs.along, rhs.along)
+    magnitude = jnp.sqrt(rhs.square) + norm(factored.lengths * working)
+    centred = tss = jnp.maximum(rhs.square - rhs.total * (rhs.total / factorization.weight), 0)
+    uncentred = rhs.square + y_shift * (y_shift * factorization.weight + 2 * rhs.total)
     if ones is None:
         coef += stacked.per_row(np.arange(len(coef)) == 0, coef) * y_shift
         error = factored.sensitivity * magnitude
     else:
         working, coef = working + y_shift * ones.constant_residual, coef + y_shift * ones.coef
-        rss += y_shift * (y_shift * ones.constant_rss - 2 * response.along_constant_residual)
+        rss += y_shift * (y_shift * ones.constant_rss - 2 * rhs.along_constant_residual)
         magnitude = magnitude + abs(y_shift) * ones.magnitude
         error = factored.sensitivity * magnitude + 2 * eps * abs(y_shift * ones.coef)
         tss = jnp.where(factorization.has_constant, centred, uncentred)
@@ -183,37 +185,35 @@ def solve_rhs(
         error, rss_error = error + moved * factorization.unit_stderr, rss_error + moved * jnp.sqrt(abs(rss))
 
     least = underflow_threshold(spec.dtype)
-    is_constant = (
-        (response.square == 0)
-        & (response.total == 0)
-        & ((y_shift == 0) | (factorization.weight * (eps * y_shift) ** 2 > least))
-    )
-    in_range = (response.square > least) & (response.square < 1 / least) | is_constant
-    kept = tolerances.allows(error, coef, jnp.sqrt(centred), factorization.unit_stderr) | jnp.isnan(
-        factorization.unit_stderr
-    )
-    # A y that varies far less than it lies off its level may be constant, which only its rows can tell.
-    in_range &= 4 * centred >= response.square
+    is_constant = (rhs.square == 0) & (rhs.total == 0)
+    is_constant &= (y_shift == 0) | (
+        factorization.weight * (eps * y_shift) ** 2 > least
+    )  # Its spread would have shown.
+    in_range = (rhs.square > least) & (rhs.square < 1 / least) | is_constant
+    is_open = jnp.isnan(factorization.unit_stderr)
+    kept = tolerances.allows(error, coef, jnp.sqrt(centred), factorization.unit_stderr) | is_open
+    # A y that varies far less than it lies off its shift may be constant, which only its rows can tell.
+    in_range &= 4 * centred >= rhs.square
 
     if factorization.ridge is not None:
         slopes = abs(coef[spec.intercept :])
         rss -= factorization.ridge * inner(slopes, slopes)
         rss_error += 2 * factorization.ridge * inner(slopes, error[spec.intercept :])
-    is_exact = (factorization.nobs == factorization.rank) & is_unpenalised(factorization.ridge) | (magnitude == 0)
+    is_exact = interpolates(factorization.nobs, factorization.rank, factorization.ridge) | (magnitude == 0)
+    # Residuals this near the last digit of y may be a perfect fit, which only the rows can tell.
     rounding = factorization.weight * (8 * eps * spec.response.relative_precision * y_shift) ** 2
     rss_holds = (rss * tolerances.statistics > rss_error) & (rss > rounding)
-    doubt = where_int32(
-        barrier(kept.all(0)), where_int32(rss_holds | is_exact, Doubt.NONE, Doubt.RESIDUAL), Doubt.COEFFICIENTS
-    )
+    doubt = where_int32(rss_holds | is_exact, Doubt.NONE, Doubt.RESIDUAL)
+    doubt = where_int32(barrier(kept.all(0)), doubt, Doubt.COEFFICIENTS)
     doubt = where_int32(in_range, doubt, Doubt.DIGITS)
 
     usable = factored.status < Status.EMPTY
     doubt = barrier(where_int32(usable, jnp.maximum(doubt, factored.doubt), Doubt.NONE))
-    status = jnp.maximum(factored.status, where_int32(doubt > 0, Status.INACCURATE, Status.OK))
+    status = status_of(inaccurate=doubt > Doubt.NONE, before=factored.status)
     rss = jnp.where(is_exact, 0, jnp.maximum(rss, 0))
-    coef = jnp.where(jnp.isnan(factorization.unit_stderr), jnp.nan, coef)
+    coef = jnp.where(is_open, jnp.nan, coef)
     working, residual_norm, total_norm = (
         jnp.where(usable, v, jnp.nan) for v in (working, jnp.sqrt(rss), jnp.sqrt(tss))
     )
-    mean = y_shift + response.total / factorization.weight
-    return Estimate(coef, working, response.y_shift, residual_norm, total_norm, mean, status, doubt)
+    mean = y_shift + rhs.total / factorization.weight
+    return Estimate(coef, working, rhs.y_shift, residual_norm, total_norm, mean, status, doubt)

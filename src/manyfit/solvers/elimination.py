@@ -1,9 +1,11 @@
-"""The normal equations in twice the precision, by elimination with pivoting.
+"""The normal equations in twice the precision, by symmetric Gaussian elimination with diagonal pivoting.
 
 That is as good as QR in plain precision, and tells the rank by the same rule, without the rows.
 Each row of the table is a combination of columns: its products with all the others, then its
 working coefficients, then its reported ones. The last row is y's. The fits lie along the last axis.
 """
+
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -15,32 +17,45 @@ from manyfit.arithmetic.stacked import barrier, inner, norm
 from manyfit.arithmetic.twofold import Twofold, join, matrix_product
 from manyfit.bases.column_spec import ColumnSpec
 from manyfit.moments.deviations import deviations
-from manyfit.moments.exact import exact_map
-from manyfit.moments.exact_summary import ExactSummary, exponent_limit
+from manyfit.moments.exact import exponent_limit
+from manyfit.moments.exact_columns import exact_map
+from manyfit.moments.moments import Moments
 from manyfit.solvers import rank
-from manyfit.solvers.ridge import is_unpenalised
-from manyfit.solvers.solution import Doubt, Estimate, Factorization, Solution, where_int32
+from manyfit.solvers.ridge import interpolates, is_out_of_range, is_unpenalised
+from manyfit.solvers.solution import Doubt, Estimate, Factorization, Solution, status_of, where_int32
+from manyfit.solvers.stage import ExactStage, Penalty
 from manyfit.solvers.tolerances import (
+    MOST_CANCELLATION,
     RANK_CENTRED,
     RANK_RAW,
     epsilon,
-    rounding_in_y,
+    is_rounding,
     tolerances_for,
     underflow_threshold,
 )
 from manyfit.status import Status
+from manyfit.types import AnyArray
 
 RESOLUTION = 8  # Residuals within this many epsilons of their terms are lost in the cross-products.
 EVEN_WEIGHTS = 1e4  # Beyond this mean weight times mean inverse weight, light rows may hide from the sums.
 
 
-def solve(spec: ColumnSpec, summary: ExactSummary, ridge: Array | None) -> Solution:
-    """The arguments have their fits first, and the result has them last."""
-    sums, origin, stored_level = barrier(stacked.fits_last(summary))
+@dataclass(frozen=True)
+class Elimination(ExactStage):
+    title = "Solving doubtful fits exactly"
+
+    def applies(self, solution: Solution) -> AnyArray:
+        return solution.estimate.doubt > Doubt.NONE
+
+    def __call__(self, spec: ColumnSpec, moments: Moments, penalty: Penalty) -> Solution:
+        return _solve(spec, barrier(stacked.fits_last(moments)), penalty.ridge)
+
+
+def _solve(spec: ColumnSpec, sums: Moments, ridge: Array | None) -> Solution:
     size, count, eps, tolerances = spec.size, spec.reported, epsilon(spec.dtype), tolerances_for(spec.dtype)
-    ridge = None if ridge is None else jnp.broadcast_to(ridge, stored_level.shape)
+    origin, ridge = sums.origin, None if ridge is None else jnp.broadcast_to(ridge, sums.y_shift.shape)
     expansion = barrier(jax.vmap(exact_map, (None, -1), -1)(spec, origin))
-    y_shift, gram = spec.response.scaled(Twofold.of(stored_level)), sums.products
+    y_shift, gram = spec.response.scaled(Twofold.of(sums.y_shift)), sums.products
     weight, sizes, errors = gram.high[0, 0], jnp.sqrt(sums.sizes), jnp.sqrt(sums.errors)
     squares, totals = gram.map(stacked.diagonal), gram[0]
     centred = barrier(jnp.sqrt(jnp.maximum((squares - totals * (totals / totals[0])).high, 0)))
@@ -82,63 +97,46 @@ def solve(spec: ColumnSpec, summary: ExactSummary, ridge: Array | None) -> Solut
     at_zero = inner(abs(expansion.high[0]), abs(working[-1])) * lengths[0]
     added = inner(abs(working[-1]), jnp.sqrt(squares.high[:size])) + at_zero
     floor, rank_of = RESOLUTION * eps * magnitude, kept.sum(0, dtype=jnp.int32)
-    is_rounding = residual <= rounding_in_y(sizes[-1], 1, added, centred[-1]) + floor
-    is_exact = (sums.nobs == rank_of) & is_unpenalised(ridge)
+    is_perfect, is_exact = (
+        is_rounding(residual, sizes[-1], added, centred[-1], floor),
+        interpolates(sums.nobs, rank_of, ridge),
+    )
     is_varied = centred[-1] > RESOLUTION * eps * jnp.sqrt(squares.high[-1])
-    is_flat = is_rounding & (~is_varied | (centred[-1] <= eps * sizes[-1]))
+    is_flat = is_perfect & (~is_varied | is_rounding(centred[-1], sizes[-1], 0, centred[-1]))
     spread = jnp.where(is_varied, centred[-1], y_norm)
 
+    # A sum of pairs errs by a few ε² for each merge and elimination, and at random over the rows.
     roundoff, moved = eps**2 * (16 + jnp.sqrt(sums.nobs.astype(spec.dtype))), column_errors[-1] + errors[-1]
     error = unit_stderr * (roundoff * magnitude * condition + moved + column_error * left[-1])
     holds = (tolerances.allows(error, coef, spread, unit_stderr) | ~determined).all(0)
     holds &= roundoff * condition**2 + column_error < tolerances.statistics
-    holds &= is_rounding | is_exact | (roundoff * magnitude**2 + moved * residual < tolerances.statistics * residual**2)
+    holds &= is_perfect | is_exact | (roundoff * magnitude**2 + moved * residual < tolerances.statistics * residual**2)
     holds &= (kept | (RESOLUTION * eps * terms[columns] <= noises[columns])).all(0)
-    holds &= is_exact | (floor <= eps * (8 * y_norm + 1024 * centred[-1])) | ~is_rounding
+    # The floor may call a fit perfect only while it is no more than the rule itself could allow.
+    holds &= is_exact | ~is_perfect | (floor <= eps * (RESOLUTION * y_norm + 4 * MOST_CANCELLATION * centred[-1]))
+    # Each product is of a weight and two columns, so the weights may take a third of a float's range.
     least, faintest = underflow_threshold(spec.dtype), 2 ** -exponent_limit(spec.dtype) * jnp.sqrt(weight)
     is_faint = (errors > 0) & (jnp.sqrt(squares.high) + eps * sizes < faintest)
     is_in_range = jnp.isfinite(moved + magnitude) & ~is_faint.any(0) & (weight > least ** (1 / 3))
     holds &= is_in_range & ((squares.high == 0) | (squares.high > least)).all(0) & (weight < least ** (-1 / 3))
     if sums.inverse_weight is not None:
         is_even = weight * sums.inverse_weight < EVEN_WEIGHTS * sums.nobs.astype(spec.dtype) ** 2
-        holds &= is_even | is_exact | (kept.all(0) & ~is_rounding & is_varied)
+        holds &= is_even | is_exact | (kept.all(0) & ~is_perfect & is_varied)
 
-    is_invalid = sums.invalid > 0 if ridge is None else (sums.invalid > 0) | ~((ridge >= 0) & (ridge < jnp.inf))
-    usable = ~is_invalid & (sums.nobs > 0)
-    status = where_int32(
-        kept.all(0) | ~is_in_range, where_int32(holds, Status.OK, Status.INACCURATE), Status.RANK_DEFICIENT
-    )
-    status = where_int32(is_invalid, Status.INVALID, where_int32(usable, status, Status.EMPTY))
+    is_invalid, is_deficient = (sums.invalid > 0) | is_out_of_range(ridge), ~kept.all(0) & is_in_range
+    status = status_of(inaccurate=~holds, rank_deficient=is_deficient, empty=sums.nobs == 0, invalid=is_invalid)
+    usable = status < Status.EMPTY
     coef = jnp.where(tolerances.is_zero(error, coef, spread, unit_stderr), 0, coef)
     total_norm = jnp.where(has_constant, jnp.where(is_flat, 0, centred[-1]), y_norm)
     coef, unit_stderr = (jnp.where(usable & determined, values, jnp.nan) for values in (coef, unit_stderr))
-    results = (-working[-1], jnp.where(is_rounding | is_exact, 0, residual), total_norm)
+    results = (-working[-1], jnp.where(is_perfect | is_exact, 0, residual), total_norm)
     fitted, residual_norm, total_norm = (jnp.where(usable, values, jnp.nan) for values in results)
-    return Solution(
-        Factorization(
-            origin,
-            factor,
-            unit_stderr,
-            weight,
-            sums.nobs,
-            where_int32(usable, rank_of, 0),
-            has_constant,
-            column_error if spec.has_column_error else None,
-            deviation,
-            sums.log_weight,
-            ridge,
-        ),
-        Estimate(
-            coef,
-            fitted,
-            stored_level,
-            residual_norm,
-            total_norm,
-            mean,
-            status,
-            where_int32(holds | ~usable, Doubt.NONE, Doubt.DIGITS),
-        ),
+    rank_of, doubt = where_int32(usable, rank_of, 0), where_int32(holds | ~usable, Doubt.NONE, Doubt.DIGITS)
+    turned = column_error if spec.has_column_error else None
+    factorization = Factorization(
+        origin, factor, unit_stderr, weight, sums.nobs, rank_of, has_constant, turned, deviation, sums.log_weight, ridge
     )
+    return Solution(factorization, Estimate(coef, fitted, sums.y_shift, residual_norm, total_norm, mean, status, doubt))
 
 
 def _table(
@@ -150,8 +148,8 @@ def _table(
     """
     size = spec.size
     identity = Twofold.of(jnp.broadcast_to(jnp.eye(size + 1, dtype=spec.dtype)[..., None], gram.high.shape))
-    of_level = y_shift[None, None].map(lambda part: jnp.where(identity.high[:1, :size] > 0, -part, 0))
-    mapped = join([expansion.map(lambda part: part.swapaxes(0, 1)), of_level], 0)
+    of_shift = y_shift[None, None].map(lambda part: jnp.where(identity.high[:1, :size] > 0, -part, 0))
+    mapped = join([expansion.map(lambda part: part.swapaxes(0, 1)), of_shift], 0)
     if ridge is not None:
         gram += matrix_product(mapped[:, 1:] * ridge, mapped[:, 1:].map(lambda part: part.swapaxes(0, 1)))
     if spec.intercept:

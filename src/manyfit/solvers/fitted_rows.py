@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from manyfit import tuning
 from manyfit.arithmetic import stacked
 from manyfit.arithmetic.encoded import EncodedArray
 from manyfit.arithmetic.sums import row_sum
@@ -15,18 +16,18 @@ from manyfit.solvers.solution import Estimate, Factorization, Solution
 
 
 class FittedRows(NamedTuple):
-    """Row data are (fits, k, rows). The geometry and the estimate have their fits last."""
+    """Row data are (fits, k, rows). The factorization and the estimate have their fits last."""
 
     columns: list[Array]  # The working columns after the constant.
     y: EncodedArray
-    row_mask: RowMask
+    mask: RowMask
     factorization: Factorization
     estimate: Estimate
 
     @staticmethod
     def of(design: Design, rows: Rows, solution: Solution) -> "FittedRows":
         """The arguments have their fits first."""
-        rows = rows.transposed(widest=16)
+        rows = rows.transposed(widest=tuning.UNROLLED_COLUMNS)
         columns = columns_about(design, rows.predictors, solution.factorization.origin)
         return FittedRows(columns, rows.y, row_mask(rows), *stacked.fits_last(solution))
 
@@ -41,13 +42,13 @@ class FittedRows(NamedTuple):
 
     def combinations(self, working: Array) -> Array:
         """Of the working columns, by coefficients of (q, k, fits). Rows not in use are zero."""
-        return self.row_mask.keep(combine([column[:, None] for column in self.columns], working.T)[:, :, 0])
+        return self.mask.keep(combine([column[:, None] for column in self.columns], working.T)[:, :, 0])
 
     def centred(self) -> Array:
-        return self.row_mask.keep(self.y.minus(self.estimate.y_shift[:, None, None]))
+        return self.mask.keep(self.y.minus(self.estimate.y_shift[:, None, None]))
 
     def fitted(self) -> Array:
-        """Less the level."""
+        """Less the shift of y."""
         return self.combinations(self.estimate.working[:, None])
 
 

@@ -1,36 +1,57 @@
-"""A second pass over the rows, in ordinary precision, for fits whose design is sound.
+"""One step of the corrected seminormal equations (Björck 1987): new residuals, solved with the same factor.
 
-It settles the small residuals of near-perfect fits, and coefficients that are very near zero.
+In a sound design, it settles the small residuals of near-perfect fits, and coefficients that are very near zero.
 """
 
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
+from manyfit import tuning
 from manyfit.arithmetic import stacked
+from manyfit.arithmetic.ops import Ops
 from manyfit.arithmetic.stacked import apply, apply_transposed, barrier, inner
-from manyfit.arithmetic.sums import Ops, exact_row_sum, row_sums
+from manyfit.arithmetic.sums import RUN, exact_row_sum
 from manyfit.arithmetic.twofold import exact_product
 from manyfit.bases.column_spec import ColumnSpec
 from manyfit.bases.design import Design
 from manyfit.bases.evaluation import columns_about, combine
 from manyfit.moments.rows import Rows, row_mask
 from manyfit.solvers.cholesky import sensitivity_of
-from manyfit.solvers.solution import Doubt, Estimate, Solution, where_int32
-from manyfit.solvers.tolerances import epsilon, rounding_in_y, tolerances_for, underflow_threshold
-from manyfit.status import Status
+from manyfit.solvers.ridge import interpolates
+from manyfit.solvers.solution import Doubt, Estimate, Solution, status_of, where_int32
+from manyfit.solvers.stage import RowStage
+from manyfit.solvers.tolerances import epsilon, is_rounding, tolerances_for, underflow_threshold
+from manyfit.types import AnyArray
 
 
 class _Norms(NamedTuple):
     residual: Array
     terms: Array  # Of the magnitudes that the residuals are a difference of.
-    from_level: Array  # Of y - level.
+    shifted: Array  # Of y - y_shift.
+
+
+@dataclass(frozen=True)
+class Refinement(RowStage):
+    most: int = field(metadata={"static": True})  # The gravest doubt that it takes.
+
+    title = "Refining doubtful fits"
+
+    def applies(self, solution: Solution) -> AnyArray:
+        return (solution.estimate.doubt > Doubt.NONE) & (solution.estimate.doubt <= self.most)
+
+    def may_reorder(self, spec: ColumnSpec) -> bool:
+        return not adds_exactly(spec)
+
+    def __call__(self, design: Design, rows: Rows, before: Solution, ops: Ops) -> Estimate:
+        return refine(design, rows, before, ops)
 
 
 def adds_exactly(spec: ColumnSpec) -> bool:
     """Over many columns, plain sums would err too much to vouch for a coefficient near zero."""
-    return spec.size > 64
+    return spec.size > RUN
 
 
 def _residuals(spec: ColumnSpec, centred: Array, columns: list[Array], working: Array) -> Array:
@@ -43,19 +64,16 @@ def _residuals(spec: ColumnSpec, centred: Array, columns: list[Array], working: 
 
 
 def refine(design: Design, rows: Rows, solution: Solution, ops: Ops) -> Estimate:
-    """One step of iterative refinement. The arguments have their fits first, and the result has them last.
-
-    A fit that this cannot settle is left in doubt of its digits.
-    """
-    spec, rows = design.spec, rows.transposed(widest=16)
+    """A fit that this cannot settle is left in doubt of its digits."""
+    spec, rows = design.spec, rows.transposed(widest=tuning.UNROLLED_COLUMNS)
     tolerances, roundoff, used = tolerances_for(spec.dtype), epsilon(spec.dtype) / 2, row_mask(rows)
     factorization, estimate = stacked.fits_last(solution)
     factor = barrier(jnp.where(stacked.index_of(factorization.factor, 1) < factorization.rank, factorization.factor, 0))
 
     def sums_of(terms: list[Array]) -> Array:
-        return barrier(stacked.join_fits_last([sums.T for sums in row_sums(terms, ops)]))
+        return barrier(stacked.join_fits_last([sums.T for sums in ops.row_sums(terms)]))
 
-    # Stored, these differences cannot be regrouped with the sums that they enter.
+    # Behind a barrier, these differences cannot be regrouped with the sums that they enter.
     columns = barrier(columns_about(design, rows.predictors, solution.factorization.origin))
     centred = barrier(rows.y.minus(solution.estimate.y_shift[:, None, None]))
     rough = barrier(_residuals(spec, centred, columns, solution.estimate.working))
@@ -74,41 +92,37 @@ def refine(design: Design, rows: Rows, solution: Solution, ops: Ops) -> Estimate
 
     to_raw = barrier(spec.map_to_reported(factorization.origin))
     at_zero = inner(abs(to_raw[0]), abs(estimate.working))  # The terms that add up to the intercept.
-    y_shift, root_weight, relative_precision = (
+    y_shift, root_weight, precision = (
         estimate.y_shift * spec.response.scale,
         lengths[0],
         spec.response.relative_precision,
     )
+    weighted_y, root_count = weighted.shifted + abs(y_shift) * root_weight, jnp.sqrt(factorization.nobs.astype(y.dtype))
     # Both with and without the weights: either alone may be ruled by a few rows.
-    rounding = rounding_in_y(
-        y, relative_precision, plain.terms + at_zero * jnp.sqrt(factorization.nobs.astype(y.dtype)), plain.from_level
-    )
-    weighted_y = weighted.from_level + abs(y_shift) * root_weight
-    weighted_rounding = rounding_in_y(
-        weighted_y, relative_precision, weighted.terms + at_zero * root_weight, weighted.from_level
-    )
-    is_rounding = (plain.residual <= rounding) & (weighted.residual <= weighted_rounding)
-    in_range = (rounding < jnp.inf) & (plain.terms**2 > underflow_threshold(y.dtype))
-    is_perfect = barrier(is_rounding & in_range | (factorization.nobs == factorization.rank))
-    is_flat = is_perfect & factorization.has_constant & (plain.from_level <= epsilon(y.dtype) * relative_precision * y)
+    is_perfect = plain.terms**2 > underflow_threshold(y.dtype)
+    for own, size, root in [(plain, y, root_count), (weighted, weighted_y, root_weight)]:
+        is_perfect &= is_rounding(own.residual, precision * size, own.terms + at_zero * root, own.shifted)
+    is_perfect = barrier(is_perfect | interpolates(factorization.nobs, factorization.rank, None))
+    is_flat = is_perfect & factorization.has_constant & is_rounding(plain.shifted, precision * y, 0, plain.shifted)
 
     column_error = 0 if factorization.column_error is None else factorization.column_error
-    fitted = weighted.from_level if spec.intercept else weighted_y
+    fitted = weighted.shifted if spec.intercept else weighted_y
     additions = 0 if adds_exactly(spec) else spec.size
-    moved = (2 + additions**0.5) * roundoff * weighted.terms + column_error * fitted  # The residuals, by rounding.
+    # How far rounding moves the residuals: a shift and a product for each term, and additions that err at random.
+    moved = (2 + additions**0.5) * roundoff * weighted.terms + column_error * fitted
     if spec.response.error:
         moved += spec.response.error * weighted_y
     # With no intercept, the constant's working coefficient matches the others only to rounding.
     slack = (not spec.intercept) * 4 * roundoff * (at_zero + abs(y_shift)) * root_weight
 
     working, to_reported = barrier(estimate.working + correction), to_raw[-spec.reported :]
-    of_level = (stacked.index_of(estimate.coef) == 0) * spec.intercept * y_shift
-    coef = apply(to_reported, working) + of_level
+    of_shift = (stacked.index_of(estimate.coef) == 0) * spec.intercept * y_shift
+    coef = apply(to_reported, working) + of_shift
     amplified = jnp.sqrt(inner(inner(factor, factor, axis=1), lengths**2)) * factorization.unit_stderr
-    error = (len(spec.factors) + 2) * roundoff * (apply(abs(to_reported), abs(working)) + abs(of_level))
+    error = (len(spec.factors) + 2) * roundoff * (apply(abs(to_reported), abs(working)) + abs(of_shift))
     error += (moved + slack + column_error * weighted.residual) * factorization.unit_stderr
     error += weighted.residual * sensitivity_of(stacked.multiply(to_reported, factor), factor, lengths, amplified)
-    spread = jnp.sqrt(weighted.from_level**2 - sums[0] * (sums[0] / factorization.weight))
+    spread = jnp.sqrt(weighted.shifted**2 - sums[0] * (sums[0] / factorization.weight))
     is_better = barrier(tolerances.allows(error, coef, spread, factorization.unit_stderr).all(0))
 
     residuals_hold = is_perfect | (moved < tolerances.statistics * weighted.residual)
@@ -118,6 +132,6 @@ def refine(design: Design, rows: Rows, solution: Solution, ops: Ops) -> Estimate
         working=jnp.where(is_better, working, estimate.working),
         residual_norm=jnp.where(is_perfect, 0, weighted.residual),
         total_norm=jnp.where(is_flat, 0, estimate.total_norm),
-        status=where_int32(holds & (estimate.status == Status.INACCURATE), Status.OK, estimate.status),
+        status=status_of(inaccurate=~holds, before=estimate.status),
         doubt=where_int32(holds, Doubt.NONE, Doubt.DIGITS),
     )

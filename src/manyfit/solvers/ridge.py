@@ -20,3 +20,12 @@ def penalised(spec: ColumnSpec, gram: Array, origin: Array, ridge: Array | None)
 
 def is_unpenalised(ridge: Array | None) -> Array:
     return jnp.asarray(True) if ridge is None else ridge == 0
+
+
+def is_out_of_range(penalty: Array | None) -> Array:
+    return jnp.asarray(False) if penalty is None else ~((penalty >= 0) & (penalty < jnp.inf))
+
+
+def interpolates(nobs: Array, rank: Array, ridge: Array | None) -> Array:
+    """With no row to spare a fit goes through every point, unless a penalty holds it back."""
+    return (nobs == rank) & is_unpenalised(ridge)

@@ -4,11 +4,14 @@ With q working columns A and p reported coefficients, fitted values are `y_shift
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax import Array
+
+from manyfit.status import Status
+from manyfit.types import AnyArray, PyTree
 
 
 class Doubt:
@@ -22,71 +25,74 @@ class Doubt:
     GAPS = 5  # It was taken to share a design, but lacks some of its rows.
 
 
-def where_int32(condition: Any, if_true: Any, if_false: Any) -> Any:
-    """Choose between two statuses, doubts or counts."""
-    return jnp.where(condition, *(np.int32(c) if isinstance(c, int) else c for c in (if_true, if_false)))
+def where_int32(condition: Array, if_true: Array | int, if_false: Array | int) -> Array:
+    """Choose between two statuses, doubts or counts, in one type whatever JAX's default is."""
+    choices = (np.int32(choice) if isinstance(choice, int) else choice for choice in (if_true, if_false))
+    return condition.__array_namespace__().where(condition, *choices)
 
 
-def either(condition: Any, if_true: Any, if_false: Any) -> Any:
+def status_of(
+    *,
+    inaccurate: Array | None = None,
+    not_converged: Array | None = None,
+    rank_deficient: Array | None = None,
+    empty: Array | None = None,
+    invalid: Array | None = None,
+    before: Array | None = None,
+) -> Array:
+    """The highest status that applies. What an earlier stage found wrong with the data, in `before`, stands."""
+    status: AnyArray = Status.OK
+    for kind, applies in enumerate((inaccurate, not_converged, rank_deficient, empty, invalid), Status.INACCURATE):
+        status = status if applies is None else where_int32(applies, kind, status)
+    return status if before is None else where_int32(before >= int(Status.RANK_DEFICIENT), before, status)
+
+
+def either(condition: AnyArray, if_true: PyTree, if_false: PyTree) -> PyTree:
     """For each fit, its part of one tree of arrays or of another. The fits lie first."""
     xp = condition.__array_namespace__()
     return jax.tree.map(lambda a, b: xp.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b), if_true, if_false)
 
 
-def with_blanks(before: Any, after: Any, fits: int) -> Any:
-    """`before`, with NaN for each array that only `after` has. The fits lie first."""
-
-    def blank(array: Any) -> Any:
-        return array.__array_namespace__().full((fits, *array.shape[1:]), np.nan, array.dtype)
-
-    return jax.tree.map(
-        lambda old, new: jax.tree.map(blank, new) if old is None else old,
-        before,
-        after,
-        is_leaf=lambda old: old is None,
-    )
-
-
 class Factorization(NamedTuple):
     """All that depends on the design and weights alone."""
 
-    origin: Any  # (atoms,)
-    factor: Any  # (q, p): A @ factor is orthonormal in its first `rank` columns, and null in the rest.
-    unit_stderr: Any  # (p,): standard errors for sigma = 1; NaN where a coefficient is undetermined.
-    weight: Any  # The sum of the weights.
-    nobs: Any
-    rank: Any
-    has_constant: Any
-    column_error: Any  # How far errors in evaluating the columns turn their span; None if they have none.
-    deviation: Any  # (q - 1,): the standard deviation of each raw column.
-    log_weight: Any  # The sum of the logarithms of the weights; None if there are none.
-    ridge: Any  # None if there is no penalty.
-    is_sparse: Any = None  # Whether it has a lasso penalty or a constraint; None if no fit has.
+    origin: AnyArray  # (atoms,)
+    factor: AnyArray  # (q, p): A @ factor is orthonormal in its first `rank` columns, and null in the rest.
+    unit_stderr: AnyArray  # (p,): standard errors for sigma = 1; NaN where a coefficient is undetermined.
+    weight: AnyArray  # The sum of the weights.
+    nobs: AnyArray
+    rank: AnyArray
+    has_constant: AnyArray
+    column_error: AnyArray  # How far errors in evaluating the columns turn their span; None if they have none.
+    deviation: AnyArray  # (q - 1,): the standard deviation of each raw column.
+    log_weight: AnyArray  # The sum of the logarithms of the weights; None if there are none.
+    ridge: AnyArray  # None if there is no penalty.
+    is_sparse: AnyArray = None  # Whether it has a lasso penalty or a constraint; None if no fit has.
 
 
 class Sandwich(NamedTuple):
     """A robust covariance, relative to the classical one, along the orthonormal columns."""
 
-    meat: Any  # (p, p): the identity would give the classical covariance.
-    blind: Any  # (p,): the variance is unknown along any direction that is not orthogonal to this.
-    ratio: Any  # (p,): each standard error over the classical one.
-    fvalue: Any
+    meat: AnyArray  # (p, p): the identity would give the classical covariance.
+    blind: AnyArray  # (p,): the variance is unknown along any direction that is not orthogonal to this.
+    ratio: AnyArray  # (p,): each standard error over the classical one.
+    fvalue: AnyArray
 
 
 class Estimate(NamedTuple):
     """All that depends on y. Sums of squares are kept as roots, which have twice the range."""
 
-    coef: Any  # (p,)
-    working: Any  # (q,)
-    y_shift: Any  # In stored values of y.
-    residual_norm: Any
-    total_norm: Any  # About the mean if the model holds a constant, else about zero.
-    mean: Any  # Of y.
-    status: Any
-    doubt: Any
-    steps: Any = None
-    history: Any = None
-    sandwich: Any = None
+    coef: AnyArray  # (p,)
+    working: AnyArray  # (q,)
+    y_shift: AnyArray  # In stored values of y.
+    residual_norm: AnyArray
+    total_norm: AnyArray  # About the mean if the model holds a constant, else about zero.
+    mean: AnyArray  # Of y.
+    status: AnyArray
+    doubt: AnyArray
+    steps: AnyArray = None  # Of an iterative solver, as is the next.
+    history: AnyArray = None
+    sandwich: AnyArray = None  # A `Sandwich`, under a robust covariance.
 
 
 class Solution(NamedTuple):
@@ -94,22 +100,27 @@ class Solution(NamedTuple):
     estimate: Estimate
 
     @property
-    def coef(self) -> Any:
+    def coef(self) -> AnyArray:
         return self.estimate.coef
 
     @property
-    def status(self) -> Any:
+    def status(self) -> AnyArray:
         return self.estimate.status
 
-    def mapped(self, change: Callable[[Any], Any]) -> "Solution":
-        """`change` takes any tree of arrays."""
+    @staticmethod
+    def in_doubt(origin: np.ndarray, y_shift: np.ndarray) -> "Solution":
+        """With nothing known of the fits but their origins, which is all that exact moments need."""
+        factorization = Factorization._make([None] * len(Factorization._fields))
+        estimate = Estimate._make([None] * len(Estimate._fields))._replace(
+            y_shift=y_shift, doubt=np.full(len(y_shift), Doubt.DIGITS, np.int32)
+        )
+        return Solution(factorization._replace(origin=origin), estimate)
+
+    def mapped(self, change: Callable[[PyTree], PyTree]) -> "Solution":
         return change(self)
 
-    def with_origin(self, origin: Any, y_shift: Any) -> "Solution":
-        return Solution(self.factorization._replace(origin=origin), self.estimate._replace(y_shift=y_shift))
-
     def with_notes_of(self, other: "Solution | None") -> "Solution":
-        """With what only some methods record taken from `other`, or left out."""
+        """With the fields that only some solvers fill taken from `other`, or left out."""
         if other is None:
             return Solution(
                 self.factorization._replace(is_sparse=None), self.estimate._replace(steps=None, history=None)

@@ -1,4 +1,4 @@
-"""Models with no intercept, solved from the centred summary.
+"""Models with no intercept, solved from the centred moments.
 
 Their raw columns are nearly parallel wherever the data lie far from zero. Taking a multiple of the
 most nearly constant column off each of the others cures that, and leaves the span alone. A user's
@@ -16,7 +16,7 @@ from manyfit.arithmetic.twofold import bits_of, exact_product
 
 
 class Ones(NamedTuple):
-    """The fit to y = 1. That to any y is the fit to y - level, plus level times this."""
+    """The fit to y = 1. That to any y is the fit to y - y_shift, plus y_shift times this."""
 
     coef: Array  # (p,)
     constant_residual: Array  # (q,): the working coefficients of fitted - 1.
@@ -41,7 +41,7 @@ class Mixing(NamedTuple):
 def mix(gram: Array, means: Array) -> Mixing:
     """`gram` holds the cross-products of the constant and of the p columns less their `means`."""
     flatness = stacked.diagonal(gram)[1:] / (means * means * gram[0, 0])
-    # The index, written over the last bits, breaks ties.
+    # The index, written over the last eleven bits, breaks ties among as many columns as a model may have.
     score = barrier(bits_of(jnp.where(flatness < 1, flatness, 1)) & -2048 | stacked.index_of(means))
     best = score.min(0)
     is_pivot = barrier(((score == best) & (best < bits_of(jnp.ones((), means.dtype)))).astype(means.dtype))
@@ -53,30 +53,14 @@ def mix(gram: Array, means: Array) -> Mixing:
     return Mixing(is_pivot, ratio, barrier(_minus_product(means, ratio, pivot_mean)), barrier(left))
 
 
-def factor_through_zero(gram: Array, means: Array | None, lengths: Array) -> tuple[Array, Ones, Array]:
-    """The factor (q, p), the fit to ones, and the squared lengths of the mixed columns.
-
-    `means` is None for columns that were not centred, since they lie about zero.
-    """
-    if means is None:
-        mixed, left = gram[1:, 1:], (stacked.index_of(lengths) == 0).astype(gram.dtype)
-        slopes = stacked.inverse_factor(mixed)
-        factor = barrier(jnp.concatenate([jnp.zeros_like(slopes[:1]), slopes]))
-    else:
-        mixing = mix(gram, means)
-        mixed, left = _mixed_products(gram, mixing), mixing.left
-        factor = mixing.to_working(stacked.inverse_factor(mixed))
-
-    products = apply_transposed(gram, left)
-    constant_residual = barrier(apply(factor, apply_transposed(factor, products)) - left)
-    constant_rss, magnitude = stacked.sums(
-        -constant_residual * products, (lengths * (abs(left) + abs(constant_residual + left))) ** 2
-    )
-    return (
-        factor,
-        Ones(constant_residual[1:], constant_residual, constant_rss, jnp.sqrt(magnitude)),
-        stacked.diagonal(mixed),
-    )
+def factor_through_zero(gram: Array, means: Array, lengths: Array) -> tuple[Array, Ones, Array]:
+    """The factor (q, p), the fit to ones, and the squared lengths of the mixed columns."""
+    mixing = mix(gram, means)
+    mixed, left = _mixed_products(gram, mixing), mixing.left
+    factor, products = mixing.to_working(stacked.inverse_factor(mixed)), apply_transposed(gram, left)
+    residual = barrier(apply(factor, apply_transposed(factor, products)) - left)
+    rss, magnitude = stacked.sums(-residual * products, (lengths * (abs(left) + abs(residual + left))) ** 2)
+    return factor, Ones(residual[1:], residual, rss, jnp.sqrt(magnitude)), stacked.diagonal(mixed)
 
 
 def _mixed_products(gram: Array, mixing: Mixing) -> Array:

@@ -26,12 +26,13 @@ from manyfit.inputs.floats import as_floats
 from manyfit.inputs.matching import Axis, axes_of
 from manyfit.inputs.predictors import Predictors
 from manyfit.inputs.response import Response
-from manyfit.layouts import exact_sums
+from manyfit.layouts import segments
 from manyfit.layouts.members import Members
 from manyfit.learning import fixed_plan
-from manyfit.moments.exact_summary import ExactSummary, Sums
+from manyfit.moments import exact
+from manyfit.moments.moments import Moments
 from manyfit.results.fit import Fit
-from manyfit.runtime.chunked import Chunked
+from manyfit.solvers.elimination import Elimination
 
 FORMAT = 2  # Of a pickle. The first had no labels, and no calendars but NumPy's.
 PROBE = np.r_[-np.geomspace(1e-30, 1e30, 601), np.linspace(-1, 1, 201), np.geomspace(1e-30, 1e30, 601)]
@@ -61,7 +62,7 @@ class Accumulator:
         self._kinds: dict[str, str] = {}  # See `_kind_of`; for each predictor and then for y.
         self._axes: tuple[Axis, ...] = ()  # The labels of y. Those of its rows are not kept.
         self._shape: tuple[int, ...] = ()
-        self._summary: ExactSummary | None = None
+        self._moments: Moments | None = None
 
     def update(self, x: Any, y: Any, weights: Any = None) -> Accumulator:
         """A new accumulator, with these rows too. They are given as to `fit`."""
@@ -80,11 +81,10 @@ class Accumulator:
         if axes is not self._axes:
             axes = tuple(Axis(axis.name) if k == rows_axis else axis.plain() for k, axis in enumerate(axes, -len(axes)))
         call = Call.of(x, y, plan, options, on_host=True)
-        if not isinstance(host := call.backend, Chunked):
-            raise TypeError("an Accumulator needs concrete arrays, so it cannot run under jit, vmap or grad")
+        backend = call.backend.eager("an Accumulator")
         rows, members = call.rows_as_fits(), Members.in_turn(prod(call.batch), call.aligned.rows)
         design = call.design(rows)
-        summary = exact_sums.about_means(host, design, rows, members)
+        moments = segments.exactly_about_means(backend, design, rows, members)
         kinds = {
             f"x.{name}": _kind_of(reading.unit)
             for (name, levels), reading in zip(call.plan.inputs, rows.predictors, strict=True)
@@ -93,15 +93,15 @@ class Accumulator:
         kinds = {f"x.{name}": kinds.get(f"x.{name}", "level") for name in call.plan.predictors} | {
             "y": _kind_of(rows.y.unit)
         }
-        return self._with(kinds, call.batch, axes, options["ridge"], design, summary)
+        return self._with(kinds, call.batch, axes, options["ridge"], design, moments)
 
     def merge(self, other: Accumulator) -> Accumulator:
         """A new accumulator, with the rows of both."""
         if not isinstance(other, Accumulator):
             raise TypeError(f"merge takes another Accumulator, got a {type(other).__name__}")
-        if other._summary is None:
+        if other._moments is None:
             return self
-        if self._summary is None and axes_of(ridge := self._options["ridge"]):
+        if self._moments is None and axes_of(ridge := self._options["ridge"]):
             ridge = as_floats(arguments.for_each_fit(ridge, "ridge", other._model()[0].model.axes), "ridge")
             return Accumulator(self._basis, **self._options | {"ridge": ridge}).merge(other)
         for own, theirs in zip(self._axes[::-1], other._axes[::-1], strict=False):
@@ -113,29 +113,27 @@ class Accumulator:
         if self._kinds and list(self._kinds) != list(other._kinds):
             raise ValueError(f"the accumulators have the predictors {self._names} and {other._names}; order counts")
         axes = max(self._axes, other._axes, key=lambda axes: sum(axis.labels is not None for axis in axes) + len(axes))
-        return self._with(other._kinds, other._shape, axes, self._options["ridge"], other._model()[1], other._summary)
+        return self._with(other._kinds, other._shape, axes, self._options["ridge"], other._model()[1], other._moments)
 
     def fit(self) -> Fit:
         """That of all the rows seen."""
-        if self._summary is None:
+        if self._moments is None:
             raise ValueError(
                 "the accumulator has seen no rows; update returns a new one, so write acc = acc.update(x, y)"
             )
         call, design = self._model()
-        assert isinstance(call.backend, Chunked)
-        return warned(
-            call.result(design, exact_sums.solve(call.backend, design.spec, self._summary, call.method.ridge))
-        )
+        solution = segments.solve_exactly(call.backend, design.spec, self._moments, Elimination(), call.penalty)
+        return warned(call.result(design, solution))
 
     def __repr__(self) -> str:
-        rows = 0 if self._summary is None else int(self._summary.sums.nobs.max(initial=0))
+        rows = 0 if self._moments is None else int(self._moments.nobs.max(initial=0))
         return f"Accumulator: {prod(self._shape) * bool(self._kinds):,} fits of up to {rows:,} rows"
 
     def __getstate__(self) -> dict[str, Any]:
         arrays = None
-        if summary := self._summary:
-            arrays = summary.sums._asdict() | {"products": np.stack(jax.tree.leaves(summary.sums.products))}
-            arrays |= {"origin": summary.origin, "level": summary.y_shift}
+        if moments := self._moments:
+            arrays = moments._asdict() | {"products": np.stack(jax.tree.leaves(moments.products))}
+            arrays["level"] = arrays.pop("y_shift")  # Its name in the stored format.
         return {
             "format": FORMAT,
             "basis": self._basis,
@@ -154,10 +152,10 @@ class Accumulator:
         self._basis, self._options, self._kinds, self._shape = (
             state[key] for key in ("basis", "options", "kinds", "shape")
         )
-        self._axes, self._summary = tuple(Axis(*axis) for axis in state.get("axes", ())), None
+        self._axes, self._moments = tuple(Axis(*axis) for axis in state.get("axes", ())), None
         if arrays := state["arrays"]:
-            sums = Sums(Twofold(*arrays["products"]), *(arrays[name] for name in Sums._fields[1:]))
-            self._summary = ExactSummary(sums, arrays["origin"], arrays["level"])
+            arrays = arrays | {"products": Twofold(*arrays["products"]), "y_shift": arrays["level"]}
+            self._moments = Moments._make(arrays[name] for name in Moments._fields)
 
     def _with(
         self,
@@ -166,35 +164,36 @@ class Accumulator:
         axes: tuple[Axis, ...],
         ridge: Any,
         design: Design,
-        summary: ExactSummary,
+        moments: Moments,
     ) -> Accumulator:
-        if self._summary and (kinds, shape) != (self._kinds, self._shape):
+        if self._moments and (kinds, shape) != (self._kinds, self._shape):
             what, was, now = (
                 ("a batch of", self._shape, shape) if kinds == self._kinds else ("the inputs", self._kinds, kinds)
             )
             raise ValueError(f"the rows so far had {what} {was}, but these have {now}")
-        if self._summary and (dtype := self._summary.y_shift.dtype) != summary.y_shift.dtype:
+        if self._moments and (dtype := self._moments.y_shift.dtype) != moments.y_shift.dtype:
             raise TypeError(f"the rows so far were summed in {dtype}, but not these; pass dtype= to the Accumulator")
-        before = self._summary or jax.tree.map(np.zeros_like, summary)
-        shapes.require_countable(int((before.sums.nobs.astype(np.int64) + summary.sums.nobs).max(initial=0)))
+        before = self._moments or jax.tree.map(np.zeros_like, moments)
+        shapes.require_countable(int((before.nobs.astype(np.int64) + moments.nobs).max(initial=0)))
         result = Accumulator(self._basis, **self._options | {"ridge": ridge})
-        result._kinds, result._shape, result._axes, result._summary = kinds, shape, axes, before
+        result._kinds, result._shape, result._axes, result._moments = kinds, shape, axes, before
         call, own = result._model()
-        assert isinstance(call.backend, Chunked)
-        result._summary = exact_sums.merge(call.backend, own.spec, before, design.spec, summary)
+        both = call.backend.for_each_fit((before, moments), prod(shape))
+        task = segments.on_exact_moments(own.spec, exact.merge_in_days, (own.spec, both[0], design.spec, both[1]))
+        result._moments = call.backend.map([task], prod(shape))
         return result
 
     def _model(self) -> tuple[Call, Design]:
         """A call with no rows, and its design. Origins are kept in days, whatever units the chunks come in."""
-        assert self._summary
+        assert self._moments
         x = {
             name: np.empty(0) if (kind := self._kinds[f"x.{name}"]) in ("number", "level") else _no_rows(kind, (0,))
             for name in self._names
         }
         y = _no_rows(self._kinds["y"], (*self._shape, 0))
-        options = self._options | {"dtype": self._summary.y_shift.dtype}
+        options = self._options | {"dtype": self._moments.y_shift.dtype}
         y = y.holding(np.moveaxis(y.array, -1, options["axis"]))
-        weights = None if self._summary.sums.log_weight is None else np.empty(0)
+        weights = None if self._moments.log_weight is None else np.empty(0)
         call = Call.of(x, y, self._plan(self._names), options | {"weights": weights})
         rows_axis = options["axis"] % y.array.ndim - y.array.ndim
         call = replace(call, model=replace(call.model, axes=arguments.of_batch(self._axes, rows_axis)))

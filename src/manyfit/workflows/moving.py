@@ -7,103 +7,95 @@ A copy of the rows is several times smaller, and serves to find it again.
 from collections.abc import Sequence
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from manyfit.arithmetic.stacked import barrier
+from manyfit import engine, tuning
 from manyfit.bases.design import Design
 from manyfit.bases.term import Term
-from manyfit.layouts import reviews
 from manyfit.layouts.windows.bounds import Windows
-from manyfit.layouts.windows.tiling import Least, Tiling, solve_if_full
-from manyfit.methods import Method
-from manyfit.moments import sliding
+from manyfit.layouts.windows.tiling import Windowed, solve_tiles, windowed
 from manyfit.moments.rows import Rows
 from manyfit.results.deferred import Deferred
 from manyfit.runtime.chunked import Chunked
 from manyfit.runtime.operands import copied
+from manyfit.runtime.subsets import patched, picked
 from manyfit.solvers.solution import Solution
+from manyfit.solvers.stage import FirstStage, Method, Penalty
 from manyfit.status import Status
+from manyfit.types import AnyArray, Index, PyTree
 
-MANY = 2**18  # Fewer windows take too little time to be worth compiling a second program.
-WIDEST = 3  # Working columns. With more, solving twice costs more than writing less saves.
-MOST_INPUTS = 5  # Values in a row, which may have some that the model does not use.
-
-Patch = tuple[np.ndarray, Solution]  # Some results, and what takes their place.
+Patch = tuple[Index, Solution]  # Some results, and what takes their place.
 
 
 class Brief(NamedTuple):
-    coef: Any
-    status: Any
+    coef: AnyArray
+    status: AnyArray
 
 
 def solve(
-    host: Chunked, design: Design, rows: Rows, windows: Windows, method: Method, least: int, shape: tuple[int, ...]
+    backend: Chunked,
+    design: Design,
+    rows: Rows,
+    penalty: Penalty,
+    method: Method,
+    windows: Windows,
+    least: int,
+    shape: tuple[int, ...],
 ) -> Solution | Deferred:
-    """See `Tiling`; but these `rows` are in the user's order. The result has their shape."""
-    inputs = sum(operand.form.core[0] for operand in jax.tree.leaves(rows))
-    is_worth_it = design.spec.size <= WIDEST and inputs <= MOST_INPUTS and windows.edges[-1] >= MANY
+    """`rows` has each row as a fit, in the user's order. The result has their `shape`."""
+    inputs = sum(operand.core[0] for operand in jax.tree.leaves(rows))
+    is_narrow = design.spec.size <= tuning.DEFERRED_COLUMNS and inputs <= tuning.DEFERRED_INPUTS
+    is_plain = method.exact_stage and method.is_done_without_doubts and penalty.ridge is None
     # A term would be evaluated again, with whatever the user's arrays that it captures hold by then.
-    has_term = any(isinstance(transform, Term) for transform in design.transforms)
     # JAX arrays would take the precision, and any trace, of whoever first read them.
-    waits = is_worth_it and method.is_default and not (host.gives_jax or has_term)
+    may_wait = not (backend.gives_jax or any(isinstance(transform, Term) for transform in design.transforms))
+    waits = is_narrow and is_plain and may_wait and windows.edges[-1] >= tuning.DEFERRED_WINDOWS
     if waits or windows.order is not None:
         rows = copied(rows, prod(shape), windows.order)
-    tiling = Tiling(host, design, rows, windows, method, least, shape)
-    return _in_brief(tiling) if waits else _at_once(tiling)
+    source = windowed(backend, design, rows, penalty, windows, least, shape)
+    return _in_brief(source, method) if waits else source.results.shaped(engine.solve(source, method))
 
 
-def _at_once(tiling: Tiling) -> Solution:
-    solution = tiling.run(_solve_tiles)
-    tiling.results.blank_spare(solution)
-    if len(without_origin := tiling.without_origin(solution.status)):
-        solution = reviews.patched(solution, without_origin, tiling.solve_alone(without_origin), len(solution.status))
-    return tiling.results.shaped(tiling.doubts().settle(solution))
-
-
-def _in_brief(tiling: Tiling) -> Solution | Deferred:
-    brief: Brief = tiling.run(_brief_of_tiles, share=1 / 2)
-    tiling.results.blank_spare(brief)
+def _in_brief(source: Windowed, method: Method) -> Solution | Deferred:
+    brief: Brief = source.map(_brief_of_tiles, method.first, share=1 / 2)
+    source.results.blank_spare(brief)
 
     # Windows that go back to their rows are costly, so all of their solutions is kept.
     patches: list[Patch] = []
-    if len(without_origin := tiling.without_origin(brief.status)):
-        patches.append((without_origin, tiling.doubts(without_origin).settle(tiling.solve_alone(without_origin))))
-        brief.status[without_origin] = Status.OK
+    if len(alone := source.without_origin(brief.status)):
+        patches.append((alone, engine.solve(source.only(alone), method)))
+        brief.status[alone] = Status.OK
     if len(doubtful := np.flatnonzero(brief.status == int(Status.INACCURATE))):
-        about = tiling.origins[tiling.results.tile_of(doubtful)]
-        patches.append((doubtful, tiling.doubts(doubtful).solve(about[:, :-1], about[:, -1])))
+        origin, y_shift = picked(source.cores[:2], source.results.tile_of(doubtful))
+        patches.append((doubtful, engine.settle(source.only(doubtful), method, Solution.in_doubt(origin, y_shift))))
     for chosen, solution in patches:
         brief.coef[chosen], brief.status[chosen] = solution.coef, solution.status
 
-    finish = partial(_finish, tiling, brief, patches)
-    if len(without_origin) + len(doubtful) > len(brief.status) // 3:  # Waiting would save no memory.
+    finish = partial(_finish, source, method.first, brief, patches)
+    if len(alone) + len(doubtful) > source.fits // 3:  # Waiting would save no memory.
         return finish()
-    coef, status = tiling.results.shaped(brief)
+    coef, status = source.results.shaped(brief)
     return Deferred(coef, status, finish)
 
 
-def _finish(tiling: Tiling, brief: Brief, patches: Sequence[Patch]) -> Solution:
-    (factorization, estimate), fits = tiling.run(_rest_of_tiles), len(brief.status)
-    solution = Solution(factorization, estimate._replace(**brief._asdict(), doubt=np.zeros(fits, np.int32)))
-    tiling.results.blank_spare(solution)
+def _finish(source: Windowed, stage: FirstStage, brief: Brief, patches: Sequence[Patch]) -> Solution:
+    factorization, estimate = source.map(_rest_of_tiles, stage)
+    solution = Solution(factorization, estimate._replace(**brief._asdict(), doubt=np.zeros(source.fits, np.int32)))
+    source.results.blank_spare(solution)
     for chosen, part in patches:
-        solution = reviews.patched(solution, chosen, part, fits)
-    return tiling.results.shaped(solution)
+        solution = patched(solution, chosen, part, source.fits)
+    return source.results.shaped(solution)
 
 
-def _solve_tiles(design: Design, least: Least, tile: sliding.Tile, method: Method) -> Solution:
-    return solve_if_full(design.spec, barrier(sliding.summarise_tiles(design, tile)), method, least)
-
-
-def _brief_of_tiles(design: Design, least: Least, tile: sliding.Tile, method: Method) -> Brief:
-    solution = _solve_tiles(design, least, tile, method)
+def _brief_of_tiles(*arguments: PyTree) -> Brief:
+    solution = solve_tiles(*arguments)
     return Brief(solution.coef, solution.status)
 
 
-def _rest_of_tiles(design: Design, least: Least, tile: sliding.Tile, method: Method) -> Solution:
+def _rest_of_tiles(*arguments: PyTree) -> Solution:
     """With no use for a status, the compiler leaves the estimate of the errors out."""
-    factorization, estimate = _solve_tiles(design, least, tile, method)
+    factorization, estimate = solve_tiles(*arguments)
     return Solution(factorization, estimate._replace(coef=None, status=None, doubt=None))

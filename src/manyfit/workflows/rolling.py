@@ -10,6 +10,7 @@ import numpy as np
 from manyfit.bases.basis import Basis, whole_number
 from manyfit.bases.design import names_in
 from manyfit.calls import Call
+from manyfit.covariance.sandwich import Covariance
 from manyfit.inputs import arguments
 from manyfit.inputs.floats import floats_of
 from manyfit.inputs.predictors import Predictors
@@ -17,7 +18,6 @@ from manyfit.layouts.windows.bounds import Windows
 from manyfit.learning import fixed_plan
 from manyfit.results.fit import Fit
 from manyfit.runtime import progress
-from manyfit.runtime.chunked import Chunked
 from manyfit.solvers.solution import Solution
 from manyfit.status import Status, warn_of_failures
 from manyfit.workflows import moving
@@ -50,9 +50,8 @@ def rolling(
     x, y, options, axes, *_ = arguments.matched(x, y, options | {"times": times, "order": order}, names_in(basis))
     times, order = options.pop("times"), options.pop("order")
     call = Call.of(x, y, fixed_plan(basis, Predictors(x).names, "rolling"), options, per_row=True)
-    if not isinstance(call.backend, Chunked):
-        raise TypeError("rolling needs concrete arrays, so it cannot run under jit, vmap or grad")
-    if halflife is not None and call.method.cov:
+    backend = call.backend.eager("rolling")
+    if halflife is not None and any(isinstance(stage, Covariance) for stage in call.method.later):
         raise ValueError("cov= cannot be combined with halflife=: such a fit has no standard errors")
     windows = Windows.of(call.aligned.batch, call.aligned.rows, call.groups, window, halflife, times, order)
     if windows.decay and call.aligned.weights:
@@ -66,7 +65,9 @@ def rolling(
     rows = call.rows_as_fits()
     design = call.design(rows)
     with progress.shown(options.get("progress", False)):
-        solution = moving.solve(call.backend, design, rows, windows, call.method, min(least, 2**31 - 1), call.batch)
+        solution = moving.solve(
+            backend, design, rows, call.penalty, call.method, windows, min(least, 2**31 - 1), call.batch
+        )
     _warn_but_for_the_start(solution.status, windows, least)
     result = replace(call, model=replace(call.model, is_decayed=halflife is not None, axes=axes)).result(
         design, solution, shaped=True

@@ -1,160 +1,191 @@
-"""Moving windows in tiles, each about one origin, and the ways back to the rows of single windows."""
+"""Moving windows in tiles. The windows of a tile share a core of rows, and its origin; see `moments/sliding.py`."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from manyfit import methods as methods
-from manyfit.arithmetic.sums import Ops
+from manyfit import tuning
+from manyfit.arithmetic.ops import Ops
+from manyfit.arithmetic.stacked import barrier, fits_first, fits_last
 from manyfit.bases.column_spec import ColumnSpec
 from manyfit.bases.design import Design
-from manyfit.layouts import dense, ragged
+from manyfit.layouts import segments
 from manyfit.layouts.decay import far_age
+from manyfit.layouts.dense import Dense
 from manyfit.layouts.members import Members
+from manyfit.layouts.ragged import Ragged
 from manyfit.layouts.ranges import Ranges
+from manyfit.layouts.source import Source
 from manyfit.layouts.windows.bounds import Tiles, Windows
-from manyfit.layouts.windows.slots import results_for
-from manyfit.methods import Method
-from manyfit.moments import merging, sliding
+from manyfit.layouts.windows.slots import Results, results_for
+from manyfit.moments import sliding
+from manyfit.moments.accumulate import accumulate
+from manyfit.moments.moments import Moments
 from manyfit.moments.rows import Rows
-from manyfit.moments.summary import Moments
 from manyfit.runtime import cutting
-from manyfit.runtime.backend import Task
-from manyfit.runtime.chunked import Chunked
+from manyfit.runtime.backend import Backend, Task
 from manyfit.runtime.operands import Computed, Operand, for_each_fit
+from manyfit.runtime.subsets import patched
 from manyfit.solvers.solution import Solution
+from manyfit.solvers.stage import FirstStage, Method, Penalty
 from manyfit.status import Status
+from manyfit.types import AnyArray, Index, PyTree
 
 WIDEST_TILE = 32  # A window then adds few enough terms in sequence, and counts them in few enough bits.
-# The fits in a block of lines: enough to hide each step's overhead. A power of two would crowd a few sets of the cache.
-LINE_LANES = 25 * WIDEST_TILE
 
 
 class Least(NamedTuple):
     """What a window must have."""
 
-    rows: Any  # With fewer it is empty.
-    weight: Any  # Under a decay: with less in all, underflow may have touched its sums.
+    rows: AnyArray  # With fewer it is empty.
+    weight: AnyArray  # Under a decay: with less in all, underflow may have touched its sums.
 
 
-class Tiling:
-    """`rows` has each row as a fit, in the order of `windows`, and `shape` is theirs.
+@dataclass(frozen=True)
+class Windowed(Ragged):
+    """`rows` are in the order of `windows`. The fits are the `results`, or else only those that are `among`."""
 
-    Windows of under `least` rows are empty.
-    """
+    windows: Windows
+    least: Least
+    tiles: Tiles
+    results: Results
+    cores: Moments
+    among: Index | None = None
 
-    def __init__(
-        self,
-        host: Chunked,
-        design: Design,
-        rows: Rows,
-        windows: Windows,
-        method: Method,
-        least: int,
-        shape: tuple[int, ...],
-    ) -> None:
-        self.host, self.design, self.rows, self.windows, self.method = host, design, rows, windows, method
-        task = dense.solving(host, design.spec, method)
-        lightest = windows.decay and np.asarray(windows.decay.heaviest * 2.0 ** -far_age(host.dtype), host.dtype)
-        self.least = Least(np.int32(least), lightest)
-        self.solving = task._replace(kernel=solve_if_full, fit_bytes=task.fit_bytes // 2)
-        (widest,), _ = cutting.cpu_sizes([self.solving._replace(lanes=WIDEST_TILE)])
-        self.tiles = windows.tiles(min(widest, cutting.power_of_two(int(2 * (windows.typical_size() + 1) / 3))))
-        of_rows = partial(_nodes_of_rows, host, design, rows, dense.ops_for(host, design, rows))
-        self.ranges = Ranges(host, windows.decay, of_rows, partial(_merging, design))
-        self.cores = self.ranges.nodes(self.tiles.cores, apart=self.tiles.width)
-        self.results = results_for(self.tiles, windows.order, shape)
+    def first_answers(self, method: Method) -> Solution:
+        if self.among is not None:
+            return self._about_own_origins(method.first, np.arange(self.fits))
+        solution = self.map(solve_tiles, method.first)
+        self.results.blank_spare(solution)
+        chosen = self.without_origin(solution.status)
+        return (
+            patched(solution, chosen, self._about_own_origins(method.first, chosen), self.fits)
+            if len(chosen)
+            else solution
+        )
 
-    @property
-    def origins(self) -> np.ndarray:
-        """Those of each tile: of the atoms, then of y."""
-        return merging.split(self.design, self.cores.T)[0].T
+    def members_of(self, chosen: Index) -> Members:
+        return self.windows.members(self.results.place_of(self._among_all(chosen)))
 
-    def run(self, kernel: Callable[..., Any], share: float = 1) -> Any:
-        """`kernel` takes the design, `least`, a `sliding.Tile` and the method. It gives that `share` of a solution."""
-        method = _for_rows(self.method, self.results.row_of_slot).on_summary
-        task = self.solving._replace(
+    def penalty_of(self, chosen: Index) -> Penalty:
+        return self._penalty_by(lambda fits: self.results.row_of(self._among_all(chosen[fits])))
+
+    def before_rows(self, method: Method, solution: Solution) -> Solution:
+        """Where weights have decayed so far that their sums may have underflowed, start again from the rows."""
+        (chosen,) = np.nonzero(solution.estimate.doubt if self.windows.decay else [])
+        for part, rows in self.rows_of(chosen[self.members_of(chosen).reach_far_back(self.backend.dtype)]):
+            anew = Dense(self.backend, self.design, rows, self.penalty_of(part), len(part)).first_answers(method)
+            solution = patched(solution, part, anew, self.fits)
+        return solution
+
+    def only(self, chosen: Index) -> "Windowed":
+        return replace(self, among=chosen, fits=len(chosen))
+
+    def map(self, kernel: Callable[..., PyTree], stage: FirstStage, share: float = 1) -> PyTree:
+        """For all results. `kernel` takes what `solve_tiles` does, and gives that `share` of a solution."""
+        task, width = self.solving(stage, self._penalty_by(self.results.row_of_slot)), self.tiles.width
+        task = task._replace(
             kernel=kernel,
-            arguments=(self.design, self.least, _tile(self.tiles, self.cores, self.rows), method),
-            fit_bytes=int(share * self.solving.fit_bytes),
-            lanes=LINE_LANES if self.design.spec.size <= 2 else max(self.solving.lanes or 1, self.tiles.width),
+            arguments=(self.design, _tile(self.tiles, self.cores, self.rows), self.least, *task.arguments[1:]),
+            fit_bytes=int(share * task.fit_bytes / 2),
+            lanes=tuning.LINE_TILES * WIDEST_TILE if self.design.spec.size <= 2 else max(task.lanes or 1, width),
             has_long_chunks=True,
         )
-        return self.host.run([task], len(self.cores) * self.tiles.width, self.results.placement)
+        return self.backend.eager("this").map([task], len(self.cores.nobs) * width, self.results.placement)
 
-    def without_origin(self, status: np.ndarray) -> np.ndarray:
+    def without_origin(self, status: np.ndarray) -> Index:
         """The results that count, but whose tile's core has no usable row, and so gave no origin."""
-        (empty_cores,) = np.nonzero(merging.split(self.design, self.cores.T)[1].counts[0] == 0)
-        chosen = self.results.of_tiles(empty_cores)
+        chosen = self.results.of_tiles(np.flatnonzero(self.cores.nobs == 0))
         return chosen[status[chosen] < Status.EMPTY]
 
-    def solve_alone(self, chosen: np.ndarray) -> Solution:
-        """Each of these results about its own origin."""
-        nodes = for_each_fit(self.ranges.nodes(self.members_of(chosen)), len(chosen))
-        method = _for_rows(self.method, lambda fits: self.results.row_of(chosen[fits])).on_summary
-        tasks = [
-            Task(merging.summarise_nodes, (self.design, nodes), self.solving.fit_bytes, True, lanes=self.solving.lanes),
-            self.solving._replace(arguments=(self.design.spec, method, self.least)),
-        ]
-        return self.host.run(tasks, len(chosen))
+    def _about_own_origins(self, stage: FirstStage, chosen: Index) -> Solution:
+        moments = _ranges(self, self.windows).nodes(self.members_of(chosen))
+        task = self.solving(stage, self.penalty_of(chosen))
+        arguments = (self.design.spec, for_each_fit(moments, len(chosen)), self.least, *task.arguments[1:])
+        return self.backend.map([task._replace(kernel=_solve_stored, arguments=arguments)], len(chosen))
 
-    def doubts(self, chosen: np.ndarray | None = None) -> ragged.Doubts:
-        """For a solution of all results, or of the `chosen` ones."""
+    def _among_all(self, chosen: Index) -> Index:
+        return chosen if self.among is None else self.among[chosen]
 
-        def among_all(fits: np.ndarray) -> np.ndarray:
-            return fits if chosen is None else chosen[fits]
+    def _penalty_by(self, row_of: Callable[[Index], Index]) -> Penalty:
+        """Each fit takes any penalty from the row that `row_of` gives for it."""
 
-        method = _for_rows(self.method, lambda fits: self.results.row_of(among_all(fits)))
-        is_decayed = self.windows.decay is not None
-        return ragged.Doubts(
-            self.host, self.design, self.rows, lambda fits: self.members_of(among_all(fits)), method, is_decayed
-        )
+        def gathered(leaf: AnyArray) -> AnyArray:
+            if not isinstance(leaf, Operand):
+                return leaf
+            return leaf.gathered(lambda fits: row_of(np.r_[fits])) if leaf.array.size else np.zeros(1, leaf.dtype)
 
-    def members_of(self, chosen: np.ndarray) -> Members:
-        return self.windows.members(self.results.place_of(chosen))
+        return jax.tree.map(gathered, self.penalty)
 
 
-def solve_if_full(spec: ColumnSpec, summary: Moments, method: Method, least: Least) -> Solution:
-    checked = summary._replace(nobs=jnp.where(summary.nobs < least.rows, 0, summary.nobs))
+def windowed(
+    backend: Backend, design: Design, rows: Rows, penalty: Penalty, windows: Windows, least: int, shape: tuple[int, ...]
+) -> Windowed:
+    """Windows of under `least` rows are empty. `shape` is that of the rows."""
+    whole = Dense(backend, design, rows, penalty, 0)
+    # A tile must fit in a block, and be short enough beside a window that its core holds a good part of it.
+    (widest,), _ = cutting.cpu_sizes(
+        [Task(solve_tiles, (), 2 * design.spec.dtype.itemsize * (design.spec.size + 1) ** 2, lanes=WIDEST_TILE)]
+    )
+    tiles = windows.tiles(min(widest, cutting.power_of_two(int(2 * (windows.typical_size() + 1) / 3))))
+    lightest = windows.decay and np.asarray(windows.decay.heaviest * 2.0 ** -far_age(backend.dtype), backend.dtype)
+    cores, results = (
+        _ranges(whole, windows).nodes(tiles.cores, apart=tiles.width),
+        results_for(tiles, windows.order, shape),
+    )
+    fits = results.placement.room if results.placement else len(cores.nobs) * tiles.width
+    return Windowed(
+        backend, design, rows, penalty, fits, windows, Least(np.int32(least), lightest), tiles, results, cores
+    )
+
+
+def solve_tiles(design: Design, tile: sliding.Tile, least: Least, stage: FirstStage, penalty: Penalty) -> Solution:
+    return _solve_if_full(design.spec, barrier(sliding.accumulate_tiles(design, tile)), least, stage, penalty)
+
+
+def _solve_stored(spec: ColumnSpec, moments: Moments, least: Least, stage: FirstStage, penalty: Penalty) -> Solution:
+    return _solve_if_full(spec, barrier(fits_last(moments)), least, stage, penalty)
+
+
+def _solve_if_full(spec: ColumnSpec, moments: Moments, least: Least, stage: FirstStage, penalty: Penalty) -> Solution:
+    checked = moments._replace(nobs=jnp.where(moments.nobs < least.rows, 0, moments.nobs))
     if least.weight is not None:  # Sums of no weight leave their fit in doubt.
-        checked = checked._replace(products=jnp.where(summary.products[0] < least.weight, 0, summary.products))
-    factorization, estimate = methods.solve(spec, checked, method)
-    return Solution(factorization._replace(nobs=summary.nobs), estimate)
+        checked = checked._replace(products=jnp.where(moments.products[0] < least.weight, 0, moments.products))
+    factorization, estimate = stage(spec, checked, penalty)
+    return Solution(factorization._replace(nobs=moments.nobs), estimate)
 
 
-def _nodes_of_rows(host: Chunked, design: Design, rows: Rows, ops: Ops, members: Members, length: int) -> Any:
-    arguments = (design, members.padded(rows, length), ops)
-    fit_bytes = host.dtype.itemsize * length * (design.spec.size + 1)
-    return host.run([Task(merging.node_of_rows, arguments, fit_bytes, reorders=ops is Ops.LANES)], len(members))
+def _ranges(source: Source, windows: Windows) -> Ranges:
+    design, ops = source.design, source.ops_for(source.rows)
+
+    def of_rows(members: Members, length: int) -> Moments:
+        arguments, fit_bytes = (
+            (design, members.padded(source.rows, length), ops),
+            source.bytes_of(length + length // design.spec.size),
+        )
+        return source.backend.map([Task(_accumulate, arguments, fit_bytes, reorders=ops.reorders)], len(members))
+
+    return Ranges(source.backend, windows.decay, of_rows, partial(segments.merging, design.spec))
 
 
-def _merging(design: Design, nodes: Operand, decay: Any) -> Task:
-    return Task(merging.merge, (design, nodes, decay), 2 * nodes.form.fit_bytes)
+def _accumulate(design: Design, rows: Rows, ops: Ops) -> Moments:
+    """With each fit's numbers side by side, since they are later gathered fit by fit."""
+    return fits_first(accumulate(design, rows, ops))
 
 
-def _for_rows(method: Method, row_of: Callable[[np.ndarray], np.ndarray]) -> Method:
-    """Each fit takes any penalty from the row that `row_of` gives for it."""
-
-    def gathered(leaf: Any) -> Any:
-        if not isinstance(leaf, Operand):
-            return leaf
-        return leaf.gathered(lambda fits: row_of(np.r_[fits])) if leaf.array.size else np.zeros(1, leaf.dtype)
-
-    return jax.tree.map(gathered, method)
-
-
-def _tile(tiles: Tiles, cores: np.ndarray, rows: Rows) -> sliding.Tile:
-    (width, members, reach, _, heads, tails), dtype = tiles, cores.dtype
+def _tile(tiles: Tiles, cores: Moments, rows: Rows) -> sliding.Tile:
+    (width, members, reach, _, heads, tails), dtype = tiles, cores.y_shift.dtype
     firsts = members.starts - width, members.stops - 1
     head, tail = (jax.tree.map(lambda operand, first=first: operand.runs(first, width), rows) for first in firsts)
     tile = sliding.Tile(cores, head, tail, reach.astype(np.int32), heads, tails)  # type: ignore[arg-type]
     if decay := members.decay:
 
-        def steps(chosen: Any) -> np.ndarray:
+        def steps(chosen: Index | slice) -> np.ndarray:
             if decay.times is None:  # All are alike but that across the core.
                 across = decay.between(members.starts[chosen, None] - 1, members.stops[chosen, None] - 1, dtype)
                 return np.where(np.arange(2 * width) == width, across, decay.between(np.zeros(1), np.ones(1), dtype))
@@ -162,4 +193,4 @@ def _tile(tiles: Tiles, cores: np.ndarray, rows: Rows) -> sliding.Tile:
             return decay.between(np.c_[places[:, :1], places[:, :-1]], places, dtype)
 
         tile = tile._replace(decay=Computed(steps, (2 * width,), dtype))
-    return jax.tree.map(lambda operand: operand.for_every(width), for_each_fit(tile, len(cores)))
+    return jax.tree.map(lambda operand: operand.for_every(width), for_each_fit(tile, len(cores.nobs)))

@@ -4,8 +4,8 @@ The columns with a nonzero coefficient form the basis. Each step moves toward th
 basis and one more column, and stops short where a coefficient reaches zero. So, unlike coordinate
 descent, it ends at the exact minimum however correlated the columns are.
 
-The table of cross-products is swept as columns come and go. It only steers: gradients are taken
-afresh from the working columns, so each step also refines the ones before.
+It follows Lawson and Hanson (1974), with the sweep operator (Goodnight 1979) as columns come and go. The swept
+table only steers: gradients are taken afresh from the working columns, so each step also refines the ones before.
 
 Written for one fit; further fits lie along the last axis.
 """
@@ -14,10 +14,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from manyfit.arithmetic import stacked
 from manyfit.arithmetic.stacked import apply_transposed, barrier, norm
+from manyfit.solvers.iteration import Iteration, Step, iterate
 from manyfit.solvers.tolerances import SUM_ERROR, epsilon, tolerances_for
 
 
@@ -27,8 +28,6 @@ class Search(NamedTuple):
     in_basis: Array
     is_unsure: Array  # A column outside the basis could come in by a long way, for all that rounding can tell.
     converged: Array
-    active: Array
-    steps: Array
 
 
 def minimise(
@@ -37,8 +36,8 @@ def minimise(
     """Search from zero, in the `active` fits. `descent` gives minus half the gradient, and its rounding's magnitude."""
     eps, promised = epsilon(table.dtype), tolerances_for(table.dtype).iterative
 
-    def advance(search: Search) -> Search:
-        w, table, in_basis = search[:3]
+    def step(search: Iteration) -> Step:
+        (w, _), (table, in_basis) = search[:2]
         slope, magnitude = descent(w)
         swept = apply_transposed(table, jnp.where(in_basis, slope - penalty * jnp.sign(w), 0))
         correction, slope = jnp.where(in_basis, -swept, 0), slope - swept
@@ -62,21 +61,13 @@ def minimise(
         size = jnp.maximum(norm(w), tolerances_for(w.dtype).floor * magnitude)
         arrived = ~(entering | leaving).any(0) & (norm(direction) <= promised / 10 * size + 4 * eps * magnitude)
         unsure = (~in_basis & (gain > -noise) & (noise > promised * pivots * jnp.maximum(size, magnitude))).any(0)
-        moves = search.active & (norm(moved) < jnp.inf)
-        return Search(
-            jnp.where(moves, moved, w),
-            sweep(table, toggled),
-            in_basis ^ toggled,
-            jnp.where(moves, unsure, search.is_unsure),
-            search.converged | moves & arrived,
-            moves & ~arrived,
-            search.steps + 1,
-        )
+        return Step((moved, unsure), (sweep(table, toggled), in_basis ^ toggled), norm(moved) < jnp.inf, arrived)
 
-    nobody = jnp.zeros_like(active)
+    # A column seldom comes and goes more than once or twice. The limit only ends a cycle that rounding has made.
     zero = jnp.zeros_like(table[0])
-    start = Search(zero, table, zero != 0, nobody, nobody, active, jnp.int32(0))
-    return lax.while_loop(lambda s: s.active.any() & (s.steps < 30 + 10 * len(table)), advance, start)
+    search = iterate(step, (zero, jnp.zeros_like(active)), (table, zero != 0), active, 30 + 10 * len(table))
+    (w, is_unsure), (table, in_basis) = search[:2]
+    return Search(w, table, in_basis, is_unsure, search.converged)
 
 
 def sweep(table: Array, toggled: Array) -> Array:

@@ -1,44 +1,63 @@
-"""The lasso, and coefficients that may not be negative, by an active-set method on the summary.
+"""The lasso, and coefficients that may not be negative, by an active-set method on the moments.
 
 Written for one fit; further fits lie along the last axis.
 """
 
+from dataclasses import dataclass
+
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from manyfit.arithmetic import stacked
+from manyfit.arithmetic.ops import Ops
 from manyfit.arithmetic.stacked import apply, apply_transposed, barrier, inner, multiply, norm
-from manyfit.arithmetic.sums import Ops
 from manyfit.bases.column_spec import ColumnSpec
 from manyfit.bases.design import Design
+from manyfit.moments.moments import Moments
 from manyfit.moments.rows import Rows
-from manyfit.moments.summary import Moments
 from manyfit.solvers import cholesky
 from manyfit.solvers.active_set import pivoting, ties
-from manyfit.solvers.column_errors import column_errors
 from manyfit.solvers.fitted_rows import FittedRows, total
-from manyfit.solvers.ridge import is_unpenalised
-from manyfit.solvers.solution import Doubt, Estimate, Solution, where_int32
-from manyfit.solvers.tolerances import SUM_ERROR, epsilon, rounding_in_y, tolerances_for, underflow_threshold
+from manyfit.solvers.qr.solve import QR
+from manyfit.solvers.rank import column_errors
+from manyfit.solvers.ridge import is_out_of_range, is_unpenalised
+from manyfit.solvers.solution import Doubt, Estimate, Solution, either, status_of, where_int32
+from manyfit.solvers.stage import FirstStage, Job, Method, Penalty, RowStage, Solver
+from manyfit.solvers.tolerances import SUM_ERROR, epsilon, is_rounding, tolerances_for, underflow_threshold
 from manyfit.status import Status
+from manyfit.types import AnyArray
 
 
-def solve(spec: ColumnSpec, summary: Moments, ridge: Array | None, lasso: Array, nonnegative: Array) -> Solution:
+@dataclass(frozen=True)
+class ActiveSet(FirstStage, Solver):
+    nonnegative: int  # A number, and not a flag, so that both values share a program.
+
+    iterates, no_derivative = True, "a fit with lasso= or nonnegative="
+
+    def method(self, job: Job) -> Method:
+        return Method(self, (_Residuals(), _OpenCoefficients()))
+
+    def __call__(self, spec: ColumnSpec, moments: Moments, penalty: Penalty) -> Solution:
+        return _solve(spec, moments, penalty.ridge, penalty.lasso, jnp.asarray(self.nonnegative)[None] > 0)
+
+
+def _solve(spec: ColumnSpec, moments: Moments, ridge: Array | None, lasso: Array, nonnegative: Array) -> Solution:
     """A fit with neither a lasso penalty nor the constraint gets the closed form."""
-    factored = cholesky.factorise(spec, summary, ridge)
-    closed = cholesky.solve_rhs(spec, factored, cholesky.rhs_of(spec, factored, summary))
-    summary, size, eps = summary.with_origin(spec), spec.size, epsilon(spec.dtype)
-    whole = summary.gram
+    factored = cholesky.factorise(spec, moments, ridge)
+    closed = cholesky.solve_rhs(spec, factored, cholesky.rhs_of(spec, factored, moments))
+    size, eps = spec.size, epsilon(spec.dtype)
+    whole = moments.gram
     gram, products, square = whole[:size, :size], whole[-1, :size], whole[-1, -1]
-    lengths, y_shift = barrier(jnp.sqrt(stacked.diagonal(gram))), summary.y_shift * spec.response.scale
-    is_sparse, is_valid = (lasso > 0) | nonnegative, (lasso >= 0) & (lasso < jnp.inf)
+    lengths, y_shift = barrier(jnp.sqrt(stacked.diagonal(gram))), moments.y_shift * spec.response.scale
+    is_sparse, is_valid = (lasso > 0) | nonnegative, ~is_out_of_range(lasso)
     usable = is_valid & (closed.status < Status.EMPTY)
     if size == 1:  # An intercept alone is neither penalised nor constrained.
         nobody = jnp.zeros_like(usable)
         return Solution(factored.factorization._replace(is_sparse=nobody), _chosen(nobody, closed, closed, is_valid))
 
     # The working coefficients are `start + raw @ slopes`; any intercept is already at its best.
-    raw, is_first = spec.map_to_working(summary.origin)[:, 1:], stacked.index_of(lengths) == 0
+    raw, is_first = spec.map_to_working(moments.origin)[:, 1:], stacked.index_of(lengths) == 0
     if spec.intercept:
         raw = jnp.where(is_first[:, None], -apply_transposed(raw[1:], gram[0, 1:]) / gram[0, 0], raw)
     start = is_first * (products[0] / gram[0, 0] if spec.intercept else -y_shift)
@@ -60,7 +79,7 @@ def solve(spec: ColumnSpec, summary: Moments, ridge: Array | None, lasso: Array,
     search = pivoting.minimise(descent, table, penalty, nonnegative, usable & is_sparse)
 
     slopes, working = search.w * scale, barrier(start + apply(raw, search.w))
-    coef, at_origin = slopes, spec.expansion_at(summary.origin)[0]
+    coef, at_origin = slopes, spec.expansion_at(moments.origin)[0]
     if spec.intercept:
         coef = jnp.concatenate([(inner(at_origin, working) + y_shift)[None], slopes])
     rss = square + inner(working, apply(gram, working) - 2 * products)
@@ -70,16 +89,16 @@ def solve(spec: ColumnSpec, summary: Moments, ridge: Array | None, lasso: Array,
     of_basis = -jnp.where(search.in_basis, stacked.diagonal(search.table), 0).sum(0)
     of_all = inner(inner(factored.factorization.factor, factored.factorization.factor, axis=1), lengths**2)
     least = underflow_threshold(spec.dtype)
-    # The sums of y are about its level, so a constant y leaves them zero. Without an intercept, the level is fitted.
-    level_square = gram[0, 0] * y_shift**2
-    is_constant = (square == 0) & (products == 0).all(0) & ((y_shift == 0) | (eps**2 * level_square > least))
-    in_range = (square < 1 / least) & ((square > least) | is_constant) & (spec.intercept | (level_square < 1 / least))
+    # The sums of y are about its shift, so a constant y leaves them zero. Without an intercept, the shift is fitted.
+    shift_square = gram[0, 0] * y_shift**2
+    is_constant = (square == 0) & (products == 0).all(0) & ((y_shift == 0) | (eps**2 * shift_square > least))
+    in_range = (square < 1 / least) & ((square > least) | is_constant) & (spec.intercept | (shift_square < 1 / least))
     in_range &= ((reach**2 < 1 / least) & ((reach == 0) | (reach**2 > least))).all(0)
     holds = in_range & (SUM_ERROR * eps / 2 * jnp.fmin(of_basis, of_all) < tolerances_for(spec.dtype).iterative)
 
     def open_coefficients() -> Array:
         slope, magnitude = descent(search.w)
-        noise = column_errors(spec, summary, jnp.sqrt(stacked.diagonal(whole)[:-1])).noise
+        noise = column_errors(spec, moments, jnp.sqrt(stacked.diagonal(whole)[:-1])).noise
         # A column with no spread has the scale 0. It stays in its own units, and only a lasso holds it at zero.
         problem = ties.Problem(
             table=jnp.where(is_varied, table, 0),
@@ -97,7 +116,7 @@ def solve(spec: ColumnSpec, summary: Moments, ridge: Array | None, lasso: Array,
     is_open = lax.cond((may_tie & is_sound).any(), open_coefficients, lambda: jnp.zeros_like(coef, bool)) | ~is_sound
     is_sure = ~search.is_unsure & ((lasso > 0) | is_varied.all(0) | (ridge is not None and ridge > 0))
     holds &= jnp.where(may_tie, ~is_open.any(0), is_sure)
-    status = where_int32(search.converged, where_int32(holds, Status.OK, Status.INACCURATE), Status.NOT_CONVERGED)
+    status = status_of(inaccurate=~holds, not_converged=~search.converged)
     needs_rank = (factored.doubt == Doubt.RANK) & ((lasso == 0) | ~holds)
     doubt = where_int32(rss * tolerances_for(spec.dtype).statistics > rss_error, Doubt.NONE, Doubt.RESIDUAL)
     doubt = where_int32(holds & (closed.doubt != Doubt.DIGITS), doubt, Doubt.DIGITS)
@@ -129,21 +148,44 @@ def _chosen(is_sparse: Array, sparse: Estimate, closed: Estimate, is_valid: Arra
     return estimate._replace(status=where_int32(is_valid, estimate.status, Status.INVALID))
 
 
-def measure_residuals(design: Design, rows: Rows, solution: Solution, ops: Ops) -> Estimate:
-    """From the rows, where they are too small to tell from the summary. The result has its fits last."""
-    fitted = FittedRows.of(design, rows, solution)
-    centred, values = barrier((fitted.centred(), fitted.fitted()))
-    residual, y, spread, terms = (
-        jnp.sqrt(total(fitted.row_mask.weigh(value * value)))
-        for value in (centred - values, fitted.y.numbers(), centred, abs(centred) + abs(values))
-    )
-    is_perfect = residual <= 4 * rounding_in_y(y, design.spec.response.relative_precision, terms, spread)
-    doubt = where_int32(fitted.estimate.doubt == Doubt.RANK, Doubt.RANK, Doubt.NONE)
-    is_flat = fitted.factorization.has_constant & (
-        spread <= epsilon(y.dtype) * design.spec.response.relative_precision * y
-    )
-    return fitted.estimate._replace(
-        residual_norm=jnp.where(is_perfect, 0, residual),
-        total_norm=jnp.where(is_flat, 0, fitted.estimate.total_norm),
-        doubt=doubt,
-    )
+@dataclass(frozen=True)
+class _Residuals(RowStage):
+    """Measures them from the rows, where they are too small to tell from the moments."""
+
+    def applies(self, solution: Solution) -> AnyArray:
+        return (solution.estimate.doubt > Doubt.NONE) & solution.factorization.is_sparse
+
+    def __call__(self, design: Design, rows: Rows, before: Solution, ops: Ops) -> Estimate:
+        fitted = FittedRows.of(design, rows, before)
+        centred, values = barrier((fitted.centred(), fitted.fitted()))
+        residual, y, spread, terms = (
+            jnp.sqrt(total(fitted.mask.weigh(value * value)))
+            for value in (centred - values, fitted.y.numbers(), centred, abs(centred) + abs(values))
+        )
+        y *= design.spec.response.relative_precision
+        # The coefficients come from plain cross-products, so the residuals carry the error of those.
+        is_perfect = is_rounding(residual, y, terms, spread, SUM_ERROR * epsilon(y.dtype) / 2 * terms)
+        is_flat = fitted.factorization.has_constant & is_rounding(spread, y, 0, spread)
+        return fitted.estimate._replace(
+            residual_norm=jnp.where(is_perfect, 0, residual),
+            total_norm=jnp.where(is_flat, 0, fitted.estimate.total_norm),
+            doubt=where_int32(fitted.estimate.doubt == Doubt.RANK, Doubt.RANK, Doubt.NONE),
+        )
+
+
+class _OpenCoefficients(QR):
+    def adopt(self, new: Solution, before: Solution) -> Solution:
+        """A coefficient is open if the columns do not determine it, and the active-set method finds it tied as well."""
+        own, factorization, xp = before.estimate, new.factorization, before.estimate.coef.__array_namespace__()
+        is_open = xp.isnan(before.factorization.unit_stderr) & xp.isnan(factorization.unit_stderr)
+        own = own._replace(
+            coef=xp.where(is_open, np.nan, own.coef),
+            total_norm=new.estimate.total_norm,  # Only QR knows whether the columns span a constant.
+            status=either(is_open.any(-1), new.estimate.status, own.status),
+            doubt=new.estimate.doubt,
+        )
+        # A unique minimum predicts everywhere, so it keeps no null directions to rule predictions out.
+        is_unique = before.factorization.is_sparse & (own.status == Status.OK)
+        is_null = is_unique[:, None] & (np.arange(factorization.factor.shape[-1]) >= factorization.rank[:, None])
+        factorization = factorization._replace(factor=xp.where(is_null[:, None], 0, factorization.factor))
+        return Solution(factorization, either(before.factorization.is_sparse, own, new.estimate))

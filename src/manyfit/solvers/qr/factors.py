@@ -13,7 +13,7 @@ from manyfit.arithmetic.sums import row_sum
 from manyfit.arithmetic.twofold import Twofold, exponent_of, join
 from manyfit.bases.column_spec import ColumnSpec
 from manyfit.bases.design import Design
-from manyfit.moments.exact import ExactColumns, exact_columns, scaled
+from manyfit.moments.exact_columns import ExactColumns, exact_columns, scaled
 from manyfit.moments.rows import Rows, row_mask
 from manyfit.solvers import rank
 from manyfit.solvers.qr import gram_schmidt

@@ -1,4 +1,4 @@
-"""QR by Gram-Schmidt with column pivoting, repeated until the columns are orthogonal.
+"""QR by modified Gram-Schmidt with column pivoting, repeated until the columns are orthogonal (Hoffmann 1989).
 
 Multipliers are plain floats, but they are applied in twice the precision, so each column stays an
 all but exact combination of the original ones. Rows stacked under the data record that combination.

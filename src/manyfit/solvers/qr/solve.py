@@ -1,9 +1,10 @@
-"""The careful solver: y projected on the design's QR factors, with refinement in twice the precision.
+"""The stages that use QR: y is projected on the design's QR factors, with refinement in twice the precision.
 
 Written for one fit, and batched with `vmap`.
 """
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,11 +14,11 @@ import numpy as np
 from jax import Array
 
 from manyfit.arithmetic.encoded import EncodedArray
-from manyfit.arithmetic.sums import Ops, row_sum
+from manyfit.arithmetic.sums import row_sum
 from manyfit.arithmetic.twofold import Twofold, exponent_of, join
 from manyfit.bases.column_spec import ColumnSpec
 from manyfit.bases.design import Design
-from manyfit.moments.exact import scaled
+from manyfit.moments.exact_columns import scaled
 from manyfit.moments.rows import Rows
 from manyfit.solvers.cholesky import Factored
 from manyfit.solvers.projection import Projector
@@ -32,27 +33,63 @@ from manyfit.solvers.qr.factors import (
     statistics_hold,
     unit_stderr_of,
 )
-from manyfit.solvers.ridge import is_unpenalised
-from manyfit.solvers.solution import Doubt, Solution
+from manyfit.solvers.ridge import interpolates
+from manyfit.solvers.solution import Doubt, Solution, either, status_of, where_int32
+from manyfit.solvers.stage import RefactoringStage
 from manyfit.solvers.through_zero import Ones
-from manyfit.solvers.tolerances import SUM_ERROR, epsilon, rounding_in_y, smallest_weight, tolerances_for
+from manyfit.solvers.tolerances import SUM_ERROR, epsilon, is_rounding, smallest_weight, tolerances_for
 from manyfit.status import Status
+from manyfit.types import AnyArray
 
 
-def refine(design: Design, rows: Rows, solution: Solution, ops: Ops) -> Solution:
+@dataclass(frozen=True)
+class QR(RefactoringStage):
+    title = "Solving doubtful fits by QR"
+
+    def applies(self, solution: Solution) -> AnyArray:
+        return solution.estimate.doubt > Doubt.NONE
+
+    @property
+    def kernel(self) -> Callable[[Design, Rows, Solution], Solution]:
+        return solve
+
+
+class QRForAll(QR):
+    title, is_for_doubts = "Solving by QR", False
+
+    def applies(self, solution: Solution) -> AnyArray:
+        return solution.estimate.status < Status.EMPTY
+
+
+class MinimumNormQR(QR):
+    @property
+    def kernel(self) -> Callable[[Design, Rows, Solution], Solution]:
+        return _solve_to_minimum_norm
+
+
+class RankByQR(QR):
+    """Only QR can tell the rank. A fit of full rank keeps its own solver's answer, if it has one."""
+
+    def applies(self, solution: Solution) -> AnyArray:
+        return solution.estimate.doubt == Doubt.RANK
+
+    def adopt(self, new: Solution, before: Solution) -> Solution:
+        xp, is_deficient = before.coef.__array_namespace__(), new.status == Status.RANK_DEFICIENT
+        estimate = either(is_deficient | ~xp.isfinite(before.coef).all(-1), new.estimate, before.estimate)
+        status = either(is_deficient, new.status, before.status)
+        return Solution(new.factorization, estimate._replace(status=status, doubt=new.estimate.doubt))
+
+
+def _solve_to_minimum_norm(design: Design, rows: Rows, solution: Solution) -> Solution:
+    return solve(design, rows, solution, minimum_norm=True)
+
+
+def solve(design: Design, rows: Rows, solution: Solution, minimum_norm: bool = False) -> Solution:
     """Solve each fit anew, about the origin that it has. The fits lie along the first axis."""
-    return _refine_each(design, rows, solution, minimum_norm=False)
-
-
-def refine_to_minimum_norm(design: Design, rows: Rows, solution: Solution, ops: Ops) -> Solution:
-    return _refine_each(design, rows, solution, minimum_norm=True)
-
-
-def _refine_each(design: Design, rows: Rows, solution: Solution, *, minimum_norm: bool) -> Solution:
     fits = max(len(array) for array in jax.tree.leaves((rows, solution)))
     inputs = (replace(rows, outputs=None).transposed(), solution)
     inputs = jax.tree.map(lambda array: jnp.broadcast_to(array, (fits, *array.shape[1:])), inputs)
-    return jax.vmap(partial(_refine_one, design, minimum_norm))(*inputs)
+    return jax.vmap(partial(_solve_one, design, minimum_norm))(*inputs)
 
 
 def factor_design(design: Design, rows: Rows, rough: Projector) -> Projector:
@@ -68,7 +105,7 @@ def factor_design(design: Design, rows: Rows, rough: Projector) -> Projector:
     columns = [scaled(root, factors.root_exponent)[None], values * root]
 
     fit_to_ones = None
-    if ones is not None:
+    if ones is not None:  # What lies halfway between one precision and two is the rounding of an exact zero.
         missed, constant_residual, coef = factors.split(-ones)
         missed = jnp.where(factorization.has_constant & (factors.length(missed) < roundoff**1.5), 0, missed)
         coef = jnp.where(abs(coef) < roundoff**1.5 * norm(reported.T), 0, coef)
@@ -85,13 +122,13 @@ def factor_design(design: Design, rows: Rows, rough: Projector) -> Projector:
         sensitivity=2 * error * factorization.unit_stderr,
         square_sensitivity=4 * error,
         ones=fit_to_ones,
-        status=jnp.where(factors.kept.all(), Status.OK, Status.RANK_DEFICIENT).astype(before.status.dtype),
-        doubt=jnp.where(trusted, Doubt.NONE, Doubt.DIGITS).astype(before.doubt.dtype),
+        status=status_of(rank_deficient=~factors.kept.all()),
+        doubt=where_int32(trusted, Doubt.NONE, Doubt.DIGITS),
     )
     return jax.tree.map(lambda array: array[None], Projector(factored, jnp.concatenate(columns)))
 
 
-def _refine_one(design: Design, minimum_norm: bool, rows: Rows, before: Solution) -> Solution:
+def _solve_one(design: Design, minimum_norm: bool, rows: Rows, before: Solution) -> Solution:
     spec, tolerances, eps = design.spec, tolerances_for(design.spec.dtype), epsilon(design.spec.dtype)
     factors = factorise(design, rows, before.factorization.origin, before.factorization.ridge)
     target, y, y_exponent = _target(spec, factors, rows.y, before.estimate.y_shift)
@@ -106,19 +143,16 @@ def _refine_one(design: Design, minimum_norm: bool, rows: Rows, before: Solution
     with_penalty, residual = factors.length(residual), residual * factors.used
     spread, residual_norm = factors.length(centred), factors.length(residual)
 
-    def is_rounding(values: Array, root: Array, with_terms: bool = True) -> Array:
+    def is_only_rounding(values: Array, root: Array, with_terms: bool = True) -> Array:
         sizes = norm(columns.values.high * root) + abs(columns.expansion.high[0]) * norm(root)
-        terms = (abs(working) * sizes).sum() * with_terms
-        return norm(values * root) <= rounding_in_y(
-            norm(y.raw * root), spec.response.relative_precision, terms, norm(centred * root)
-        )
+        terms, size = (abs(working) * sizes).sum() * with_terms, spec.response.relative_precision * norm(y.raw * root)
+        return is_rounding(norm(values * root), size, terms, norm(centred * root))
 
-    # Both with and without the weights: either alone may be ruled by a few rows.
-    is_perfect = is_rounding(residual, factors.used) & (
-        rows.weights is None or is_rounding(residual, jnp.sqrt(weights))
-    )
-    is_flat = is_perfect & is_rounding(centred, factors.used, with_terms=False)
-    is_perfect |= (factorization.nobs == factorization.rank) & is_unpenalised(factorization.ridge)
+    is_perfect = is_only_rounding(residual, factors.used)
+    if rows.weights is not None:  # Both with and without the weights: either alone may be ruled by a few rows.
+        is_perfect &= is_only_rounding(residual, jnp.sqrt(weights))
+    is_flat = is_perfect & is_only_rounding(centred, factors.used, with_terms=False)
+    is_perfect |= interpolates(factorization.nobs, factorization.rank, factorization.ridge)
     total_norm = jnp.where(factorization.has_constant, jnp.where(is_flat, 0, spread), factors.length(y.raw))
 
     # Errors in the columns act through the coefficients, and through the residuals.
@@ -136,21 +170,19 @@ def _refine_one(design: Design, minimum_norm: bool, rows: Rows, before: Solution
     norms = scaled(jnp.stack([jnp.where(is_perfect, 0, residual_norm), total_norm]), y_exponent + factors.root_exponent)
     in_range = jnp.isfinite(reported) & ((reported != 0) | (coef == 0)) | ~factors.determined
     holds = (digits_hold & in_range).all() & jnp.isfinite(norms).all() & jnp.isfinite(working).all()
-    holds &= statistics_hold(spec, factors, factorization) & (
-        is_perfect | (moved < tolerances.statistics * residual_norm)
-    )
+    holds &= statistics_hold(spec, factors, factorization)
+    holds &= is_perfect | (moved < tolerances.statistics * residual_norm)
     if rows.weights is not None:  # Rows of the smallest weight may be far lighter in truth, so they must not matter.
         is_faint = padded(rows.weights.rounded()[0] <= smallest_weight(spec.dtype), 0, len(weights))
         leverage = row_sum(factors.split(factors.orthonormal)[0] ** 2 * jnp.where(is_faint, weights, 0)).sum()
         holds &= leverage < tolerances.digits * tolerances.floor
 
-    status = jnp.where(factors.kept.all(), jnp.where(holds, Status.OK, Status.INACCURATE), Status.RANK_DEFICIENT)
     estimate = before.estimate._replace(
         coef=reported if minimum_norm else jnp.where(factors.determined, reported, jnp.nan),
         working=working,
         residual_norm=norms[0],
         total_norm=norms[1],
-        status=status.astype(jnp.int32),
+        status=status_of(inaccurate=~holds, rank_deficient=~factors.kept.all()),
         doubt=jnp.int32(Doubt.NONE),
     )
     return Solution(factorization, estimate)
@@ -192,8 +224,8 @@ def _target(spec: ColumnSpec, factors: Factors, y: EncodedArray, y_shift: Array)
 
 
 def _ones(spec: ColumnSpec, factors: Factors) -> Twofold:
-    y_shift = scaled(jnp.ones(1, spec.dtype), factors.columns.exponent[0])
-    return Twofold.of(padded(jnp.concatenate([factors.used, y_shift]), 0, factors.stack.high.shape[1]))
+    one = scaled(jnp.ones(1, spec.dtype), factors.columns.exponent[0])
+    return Twofold.of(padded(jnp.concatenate([factors.used, one]), 0, factors.stack.high.shape[1]))
 
 
 def _shortest(factors: Factors, solved: Twofold) -> Twofold:
@@ -203,6 +235,7 @@ def _shortest(factors: Factors, solved: Twofold) -> Twofold:
     # Scaling a coefficient back by 2^-exponent weighs its square by 4^-exponent.
     metric = padded(scaled(jnp.ones(size, solved.high.dtype), 2 * (exponent.min() - exponent)), height - size, height)
     stack, null = join([factors.stack, solved[None]], 0), jnp.append(~factors.kept, False)
+    # Two sweeps make columns orthogonal to rounding, and a third allows for their very different scales.
     stack = jax.lax.fori_loop(0, 3, lambda _, s: gram_schmidt.sweep(s, metric, metric, null, 0.0).stack, stack)
     rows = len(factors.used)
     return join([solved[:rows], stack[-1, rows:]], 0)
