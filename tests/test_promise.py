@@ -2,9 +2,12 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
-from tests import trials
+import manyfit as mf
+from tests import exact, trials
+from tests.checks import assert_keeps_promise, powers
 from tests.trials import FAMILIES, Family
 
 
@@ -32,6 +35,18 @@ def test_residuals_that_only_the_heavy_rows_feel_are_not_rounding():
 @pytest.mark.parametrize("solver", ["cholesky", "qr"])
 def test_other_solvers(solver):
     assert_holds(trials.judge(FAMILIES[0], 200, 1, solver=solver), may_flag=solver == "cholesky")
+
+
+@pytest.mark.parametrize("solver", ["auto", "qr"])
+def test_a_polynomial_harder_than_filip(rng, solver):
+    """Degree 10 on 82 rows, as NIST's Filip is. The design's condition number is 2e17, against Filip's 2e15."""
+    x = rng.uniform(-10, -5, 82)
+    y = 0.85 + 0.07 * np.tanh(2 * (x + 7.5)) + 0.003 * rng.normal(size=82)
+    design, rounded = powers(x, 10), np.vander(x, 11, increasing=True)
+    assert np.linalg.cond(rounded) > 2e16
+    truth = np.array(exact.solve(design, exact.rational(y)).coef, float)
+    assert (abs(np.linalg.lstsq(rounded, y)[0] / truth - 1) > 0.5).all()  # NumPy gets no digit of any coefficient.
+    assert_keeps_promise(mf.fit(x, y, mf.poly(10), solver=solver), design, y)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,13 @@
 """What GPUs and TPUs would be given to compile."""
 
+import math
 import re
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 from jax.extend import core
 
 import manyfit as mf
@@ -12,23 +15,48 @@ from manyfit import devices
 from manyfit.runtime import programs
 from tests.checks import assert_close, flagged
 
-FITS = 97  # No loop may have this many turns.
+FITS = 97  # No other axis has this length, so it marks the axis of the fits.
 
 
-def loop_lengths(jaxpr):
+def reads_one_fit(equation, fits):
+    name = equation.primitive.name
+    if name == "dynamic_slice" or (name == "gather" and math.prod(equation.invars[1].aval.shape[:-1]) == 1):
+        return (fits, 1) in zip(equation.invars[0].aval.shape, equation.params["slice_sizes"], strict=True)
+    return False
+
+
+def loops_over_fits(jaxpr, fits, in_loop=False):
+    """Whether a loop has a turn for each fit. Where its length is unknown, it shows by reading one fit at a time."""
     for equation in jaxpr.eqns:
-        yield equation.params.get("length")
-        for inner in core.jaxprs_in_params(equation.params):
-            yield from loop_lengths(inner)
+        if equation.params.get("length") == fits or (in_loop and reads_one_fit(equation, fits)):
+            return True
+        is_inside = in_loop or equation.primitive.name in ("scan", "while")
+        if any(loops_over_fits(inner, fits, is_inside) for inner in core.jaxprs_in_params(equation.params)):
+            return True
+    return False
 
 
 def assert_suits_accelerators(traced, fits=FITS):
-    assert fits not in loop_lengths(traced.jaxpr.jaxpr)
+    assert not loops_over_fits(traced.jaxpr.jaxpr, fits)
     for platform in ("cuda", "tpu"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert all("HIGHEST" in product for product in re.findall(r"dot_general.*", text))
         # Callbacks to the host and the factorisations that loop over a batch are all custom calls.
         assert not re.search(r"custom_call|stablehlo\.(cholesky|triangular_solve|send|infeed)|[<x]f64\b", text)
+
+
+LOOPS = {
+    "map": lambda y, count: lax.map(jnp.sum, y),
+    "while": lambda y, count: lax.while_loop(lambda s: s[0] < FITS, lambda s: (s[0] + 1, s[1] + y[s[0]]), (0, y[0])),
+    "traced bound": lambda y, count: lax.fori_loop(0, count, lambda k, total: total + y.T[:, k], y[0]),
+    "gather": lambda y, count: lax.fori_loop(0, count, lambda k, total: total + jnp.take(y, k, 0), y[0]),
+}
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_the_check_catches_a_loop_over_the_fits(name):
+    traced = jax.jit(LOOPS[name]).trace(jax.ShapeDtypeStruct((FITS, 30), np.float32), FITS)
+    assert loops_over_fits(traced.jaxpr.jaxpr, FITS)
 
 
 def statistics(x, y):

@@ -38,19 +38,27 @@ def test_groups_keep_the_promise(family):
 
 
 @pytest.mark.parametrize(
-    "options",
-    [{}, {"ridge": np.linspace(0, 9, 40)}, {"lasso": 3}, {"loss": mf.Quantile(0.3)}, {"cov": mf.NeweyWest(2)}],
-    ids=lambda options: "".join(options),
+    ("options", "statistics"),  # The statistics are those that hold under the options; the rest are NaN.
+    [
+        pytest.param({}, ("stderr", "aic"), id="plain"),
+        pytest.param({"ridge": np.linspace(0, 9, 40)}, (), id="ridge"),
+        pytest.param({"lasso": 3}, (), id="lasso"),
+        pytest.param({"loss": mf.Quantile(0.3)}, (), id="loss"),
+        pytest.param({"cov": mf.NeweyWest(2)}, ("stderr", "aic"), id="cov"),
+    ],
 )
-def test_a_group_is_as_a_series(options):
+def test_a_group_is_as_a_series(options, statistics):
     x, y, weights = gappy_curves()
     y[1], y[2], y[3, 2], weights[3, 2] = np.nan, 0.1, np.inf, 1
     keys, long_x, long_y, long_weights = as_table(x, y, weights)
     with flagged():
         wanted = mf.fit(x, y, mf.poly(2), weights=weights, **options)
         fit = mf.fit(long_x, long_y, mf.poly(2), weights=long_weights, by=keys, **options)
-    for name in ("status", "nobs", "rank", "coef", "stderr", "r2", "aic", "standardized"):
+    for name in ("status", "nobs", "rank", "coef", "rss", "sigma", "r2", "standardized", *statistics):
+        assert np.isfinite(getattr(wanted, name)[4:]).all(), name  # Or else NaN would be compared with NaN.
         assert_close(getattr(fit, name), getattr(wanted, name), 1e-7, 1e-12)
+    for name in {"stderr", "aic"} - set(statistics):
+        assert np.isnan(getattr(fit, name)[4:]).all(), name
     if not options:
         for method, more in [("predict", ()), ("residuals", (y,)), ("leverage", (weights,))]:
             _, of_series, *long = as_table(getattr(wanted, method)(x, *more), *more)

@@ -126,8 +126,9 @@ def test_a_fit_is_an_immutable_pytree_that_pickles(grid):
     assert all(leaf.shape[:2] == (3, 4) for leaf in jax.tree.leaves(grid))
     with pytest.raises(ValueError, match="read-only"):
         grid.coef[0] = 0
-    with pytest.raises((dataclasses.FrozenInstanceError, AttributeError)):
-        grid.coef = None
+    for name in [*(field.name for field in dataclasses.fields(grid)), "note"]:
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            setattr(grid, name, None)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(grid)).predict([1, 7]), grid.predict([1, 7]))
 
 

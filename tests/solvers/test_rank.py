@@ -1,5 +1,6 @@
 """What the data determine survives, and the rest is NaN."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -94,6 +95,11 @@ def test_a_deficient_shared_design_is_factored_once_for_all(rng):
     assert_close(fit.predict([0, 2000, 2001]), np.nanmean(y.reshape(100, 3, 3), -1), atol=1e-9)
     truth = exact.solve(powers(x, 3), exact.rational(y[0]))
     assert max(exact.overshoot(truth, fit.coef[0], fit.sigma[0], fit.stderr[0])) <= 1
+    # Ordinary series all hold one factor: a broadcast array, whose stride along the fits is 0.
+    with flagged():
+        whole = mf.fit(x, rng.normal(size=y.shape), mf.poly(3))
+    factors = [leaf for leaf in jax.tree.leaves(whole) if leaf.shape == (100, 4, 4)]
+    assert factors and all(factor.strides[0] == 0 for factor in factors)
 
 
 UNITS = np.arange(31, 61, dtype=np.float32)

@@ -42,8 +42,13 @@ def test_the_command_refuses_in_one_line(option, message):
 
 
 def test_the_package_runs_as_a_command_and_imports_no_extra():
-    code = "import sys, manyfit; assert not {'matplotlib', 'pandas', 'sklearn'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    # NumPy and JAX come first, so that whatever they import themselves is not counted.
+    code = (
+        "import sys, numpy, jax; before = set(sys.modules); import manyfit; "
+        "print(*{name.partition('.')[0] for name in set(sys.modules) - before})"
+    )
+    imported = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split()
+    assert set(imported) - sys.stdlib_module_names - {"numpy", "jax", "jaxlib"} == {"manyfit"}
     result = subprocess.run(
         [sys.executable, "-m", "manyfit", "compare", "--condition=0"], capture_output=True, text=True
     )
