@@ -88,10 +88,9 @@ def require_seen(x: Predictors, inputs: Sequence[Input], aligned: Aligned) -> No
     """Refuse a value that is none of its levels, unless its row is missing anyway."""
     for wanted, values in zip(inputs, aligned.predictors, strict=False):
         if wanted.levels is not None and isinstance(values.array, np.ndarray) and (values.array == UNSEEN).any():
-            concrete = (
-                aligned._replace(predictors=(values,), y=None, weights=None) if _is_traced(aligned.all) else aligned
-            )
-            is_unseen = ((values.array == UNSEEN) & in_use(values.array.shape, concrete))[..., 0]
+            alone = aligned._replace(predictors=(values,), y=None, weights=None)
+            used = in_use(values.array.shape, alone if _is_traced(aligned.all) else aligned)
+            is_unseen = ((values.array == UNSEEN) & used)[..., 0]
             if aligned.axis is not None and is_unseen.ndim > 1:
                 is_unseen = np.moveaxis(is_unseen, -1, aligned.axis)
             x.require_seen(wanted, is_unseen if x.coded(wanted.name).codes.ndim else is_unseen.any())
@@ -172,10 +171,7 @@ class _Sample:
         return self._numbers([self.offsets.min().item(), self.offsets.max().item()] if len(self.offsets) else [0, 1])
 
     def quantiles(self, count: int, bounds: Twofold) -> Twofold:
-        low, high = (
-            float((Fraction(high) + Fraction(low)) / self.tick - self.origin)
-            for high, low in zip(bounds.high.ravel().tolist(), bounds.low.ravel().tolist(), strict=True)
-        )
+        low, high = map(float, bounds.fractions().ravel() / self.tick - self.origin)
         offsets = np.sort(self.offsets.astype(np.float64, copy=False))  # Sorting is vectorised, and selecting is not.
         inside = offsets[np.searchsorted(offsets, low) : np.searchsorted(offsets, high, "right")]
         inside = inside if len(inside) else np.array([low, high])
@@ -184,8 +180,7 @@ class _Sample:
         return self._numbers((below + (above - below) * (part / (count + 1))).tolist())
 
     def _numbers(self, offsets: list[Any]) -> Twofold:
-        pairs = [Twofold.nearest((Fraction(offset) + self.origin) * self.tick, np.float64) for offset in offsets]
-        return Twofold(np.array([[pair.high] for pair in pairs]), np.array([[pair.low] for pair in pairs]))
+        return Twofold.nearest([(Fraction(offset) + self.origin) * self.tick for offset in offsets])[:, None]
 
 
 @dataclass(frozen=True)

@@ -28,11 +28,8 @@ def smallest(values: Array, rank: Array) -> Array:
     zero = jnp.zeros(len(keys), keys.dtype)
     negatives = count_below(zero)
     start = jnp.where(negatives <= rank, zero, info.min), jnp.where(negatives <= rank, negatives, 0)
-    _, threshold, _ = lax.while_loop(
-        lambda state: (state[0] > 0) & (state[2] < rank).any(),
-        try_bit,
-        (jnp.asarray(1 << info.bits - 2, keys.dtype), *start),
-    )
+    top = jnp.asarray(1 << info.bits - 2, keys.dtype)
+    _, threshold, _ = lax.while_loop(lambda state: (state[0] > 0) & (state[2] < rank).any(), try_bit, (top, *start))
     found = jnp.where(keys >= threshold[:, None], keys, info.max).min(-1)
     return lax.bitcast_convert_type(jnp.where(found < 0, found ^ info.max, found), values.dtype)
 

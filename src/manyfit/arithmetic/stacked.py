@@ -121,12 +121,8 @@ def inverse_factor(gram: Array) -> Array:
     done = lax.fori_loop(np.int32(0), np.int32(len(gram) - 1), eliminate, gram * scale[:, None] * scale)
     row, column = index_of(gram, 0), index_of(gram, 1)
     unit = jnp.where(row < column, done, row == column)
-    return barrier(unit * scale[:, None] * _inverse_root(diagonal(done)))
-
-
-def _inverse_root(values: Array) -> Array:
-    """Not `rsqrt`, which is not vectorised for float64."""
-    return barrier(lax.sqrt(values) / values)
+    pivots = diagonal(done)
+    return barrier(unit * scale[:, None] * barrier(lax.sqrt(pivots) / pivots))  # `rsqrt` is not vectorised in float64.
 
 
 def _inverse_root_in_twos(values: Array) -> Array:

@@ -18,21 +18,15 @@ _DAYS_PER_UNIT = {
     "generic": Fraction(1),  # Only NaT has no unit.
     **{unit: _SECOND / 1000**k for k, unit in enumerate(["s", "ms", "us", "ns", "ps", "fs", "as"])},
 }
-_UNIT_NAMES = {
-    "W": ("w", "week", "weeks"),
-    "D": ("d", "day", "days"),
-    "h": ("h", "hour", "hours"),
-    "m": ("min", "minute", "minutes"),  # A bare m is a minute to some libraries and a month to others.
-    "s": ("s", "second", "seconds"),
-    **{unit: (unit,) for unit in ("ms", "us", "ns")},
-}
+_WORDS = {"week": "W", "day": "D", "hour": "h", "minute": "m", "second": "s"}
+# NumPy's unit for each spelling. A bare m is left out: it is a minute to some libraries and a month to others.
+_UNITS = {"w": "W", "d": "D", "h": "h", "min": "m", "s": "s", "ms": "ms", "us": "us", "ns": "ns"}
+_UNITS |= {word + ending: unit for word, unit in _WORDS.items() for ending in ("", "s")}
 _DURATION = re.compile(r"\s*([-+]?(?:[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}))\s*([a-zA-Z]+)\s*")
 MICROSECOND = _DAYS_PER_UNIT["us"]
 GREGORIAN = "proleptic_gregorian"  # The calendar of NumPy's and Python's dates, by cftime's name for it.
 MEAN_YEAR = {
-    GREGORIAN: Fraction("365.2425"),
-    "standard": Fraction("365.2425"),
-    "tai": Fraction("365.2425"),
+    **dict.fromkeys([GREGORIAN, "standard", "tai"], Fraction("365.2425")),
     "julian": Fraction("365.25"),
     "noleap": Fraction(365),
     "all_leap": Fraction(366),
@@ -109,9 +103,8 @@ def in_days(value: Any, name: str) -> Fraction:
 
 def _days_in_text(text: str, name: str) -> Fraction:
     found = _DURATION.fullmatch(text)
-    for unit, spellings in _UNIT_NAMES.items():
-        if found and found[2].lower() in spellings and found[2] != "MS":  # To pandas that is the start of a month.
-            return Fraction(found[1]) * _DAYS_PER_UNIT[unit]
+    if found and found[2].lower() in _UNITS and found[2] != "MS":  # To pandas, MS is the start of a month.
+        return Fraction(found[1]) * _DAYS_PER_UNIT[_UNITS[found[2].lower()]]
     raise ValueError(
         f"{name} is the text {text[:40]!r}, which is no duration. Write a number and one of W, D, h, min, s, ms, us "
         "or ns, as in '90D'; months and years have no fixed length, and a date is np.datetime64('2030-01-01')"

@@ -7,7 +7,7 @@ nothing, and sums order their operands at run time, so there is no pattern to fo
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -16,6 +16,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import DTypeLike
+
+_as_fractions = np.frompyfunc(Fraction, 1, 1)
 
 
 @jax.tree_util.register_dataclass
@@ -31,9 +34,14 @@ class Twofold:
         return Twofold(value, jnp.zeros_like(value))
 
     @staticmethod
-    def nearest(value: Fraction, dtype: Any) -> Twofold:
-        high = np.asarray(float(value), dtype)
-        return Twofold(high, np.asarray(float(value - Fraction(float(high))), dtype))
+    def nearest(value: Fraction | Sequence[Fraction] | np.ndarray, dtype: DTypeLike = np.float64) -> Twofold:
+        """An exact number, or an array of exact numbers, rounded to pairs of NumPy's floats."""
+        high = np.asarray(value, float).astype(dtype)
+        return Twofold(high, np.asarray(value - _as_fractions(high), float).astype(dtype))
+
+    def fractions(self) -> np.ndarray:
+        """The exact values, for pairs that are not being traced."""
+        return _as_fractions(self.high) + _as_fractions(self.low)
 
     def map(self, function: Callable[[Array], Array]) -> Twofold:
         """Apply an exact linear operation, such as a reshape or a scaling by a power of two."""
@@ -46,11 +54,9 @@ class Twofold:
         return Twofold(-self.high, -self.low)
 
     def __add__(self, other: Twofold | Array) -> Twofold:
-        if isinstance(other, Twofold):
-            total = exact_sum(self.high, other.high)
-            return _normalised(total.high, total.low + (self.low + other.low))
-        total = exact_sum(self.high, other)
-        return _normalised(total.high, total.low + self.low)
+        high, lows = (other.high, self.low + other.low) if isinstance(other, Twofold) else (other, self.low)
+        total = exact_sum(self.high, high)
+        return _normalised(total.high, total.low + lows)
 
     def __sub__(self, other: Twofold | Array) -> Twofold:
         return self + -other

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar, dataclass_transform
 
 import jax
 
 MAX_COLUMNS = 2000  # Work grows with the cube of the columns, and the result with their square.
+T = TypeVar("T")
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def pytree(cls: type[T]) -> type[T]:
+    """Make a class a frozen dataclass, and register it with JAX."""
+    return jax.tree_util.register_dataclass(dataclass(frozen=True)(cls))
 
 
 @dataclass(frozen=True)
@@ -68,8 +74,7 @@ def require_basis(basis: object, name: str) -> Basis:
     return basis
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Sum(Basis):
     left: Basis
     right: Basis
@@ -80,8 +85,7 @@ class Sum(Basis):
         return columns
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Product(Basis):
     left: Basis
     right: Basis
@@ -92,8 +96,7 @@ class Product(Basis):
         return tuple(Column(f"{a.name}:{b.name}", a.sources + b.sources) for a in left for b in right)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Composition(Basis):
     outer: Basis
     inner: Basis
@@ -102,13 +105,13 @@ class Composition(Basis):
         inner = self.inner.columns(scope)
         if len(inner) != 1:
             raise ValueError(f"a.of(b) needs b to make one column, but it makes {[c.name for c in inner]}")
-        return self.outer.columns(_InnerScope(inner[0], scope.outputs))
+        return self.outer.columns(_InnerScope(inner[0], scope))
 
 
 @dataclass(frozen=True)
 class _InnerScope:
     column: Column
-    register: Callable[[Basis, Column], tuple[Column, ...]]
+    outer: Scope
 
     def predictor(self, on: str | None) -> Column:
         if on is not None:
@@ -119,7 +122,7 @@ class _InnerScope:
         raise ValueError("categorical takes a predictor as it is, so it cannot be the a of a.of(b)")
 
     def outputs(self, transform: Basis, argument: Column) -> tuple[Column, ...]:
-        return self.register(transform, argument)
+        return self.outer.outputs(transform, argument)
 
 
 def whole_number(value: object, name: str, least: int, most: int) -> int:

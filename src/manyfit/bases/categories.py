@@ -1,20 +1,18 @@
 """Indicators of a predictor's levels."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
 from manyfit.arithmetic.twofold import Twofold
-from manyfit.bases.basis import Basis, Column, Scope, require_within_limit
+from manyfit.bases.basis import Basis, Column, Scope, pytree, require_within_limit
 from manyfit.bases.transform import Transform
 from manyfit.inputs.labels import as_label, text_of
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Categorical(Basis):
     levels: tuple[Any, ...] | None = field(metadata={"static": True})
     drop_first: bool = field(metadata={"static": True})
@@ -28,8 +26,7 @@ class Categorical(Basis):
         return scope.outputs(Indicators(len(levels), self.drop_first, tuple(map(text_of, levels))), codes)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Indicators(Transform):
     """Its argument is each row's place among the levels."""
 

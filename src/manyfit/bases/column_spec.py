@@ -6,8 +6,6 @@ the model the same, as x is in a full polynomial. Any other product is lowered b
 origin. Working column 0 is always the constant, even where the model has no intercept.
 """
 
-from __future__ import annotations
-
 import operator
 from collections import Counter
 from dataclasses import dataclass

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from manyfit.arithmetic.encoded import Unit
-from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, require_basis, require_within_limit
+from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, pytree, require_basis, require_within_limit
 from manyfit.bases.column_spec import Atom, ColumnSpec, Monomial
 from manyfit.bases.transform import Transform
 from manyfit.inputs.labels import nearest
@@ -25,8 +25,7 @@ class Step(NamedTuple):
     width: int
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Design:
     """Sources are numbered: first the predictors, then the outputs of each transform in turn."""
 
@@ -79,15 +78,12 @@ class Plan(NamedTuple):
         if not (self.columns or intercept):
             raise ValueError("the model has no columns: the basis makes none, and intercept is False")
         require_within_limit(len(self.columns))
-        traits = []
-        for transform, step in zip(self.transforms, self.steps, strict=True):
-            traits.append((step.width, transform.reads_all_digits, transform.is_exact))
+        traits = [(s.width, t.reads_all_digits, t.is_exact) for t, s in zip(self.transforms, self.steps, strict=True)]
         # The places of levels are exact in any type, and the rounding of y has no bearing on the rank.
         units = [u if i.levels is None else replace(u, coarseness=1) for u, i in zip(units, self.inputs, strict=True)]
         products, response = tuple(column.sources for column in self.columns), replace(response, coarseness=1)
-        return Design(
-            self.transforms, self.steps, _column_spec(products, tuple(units), tuple(traits), response, intercept)
-        )
+        spec = _column_spec(products, tuple(units), tuple(traits), response, intercept)
+        return Design(self.transforms, self.steps, spec)
 
 
 @lru_cache

@@ -1,11 +1,10 @@
 """Harmonics of a period, with the phase reduced exactly however large x is."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from fractions import Fraction
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -13,8 +12,8 @@ from jax import Array, lax
 from manyfit.arithmetic.stacked import barrier
 from manyfit.arithmetic.times import GREGORIAN, MEAN_YEAR
 from manyfit.arithmetic.twofold import Twofold, exact_sum
-from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, whole_number
-from manyfit.bases.transform import Transform, number, plain, shown
+from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, pytree, whole_number
+from manyfit.bases.transform import Transform, positive, shown
 
 TAU = Fraction("6.283185307179586476925286766559005768394")
 # sin(2πt) / t as a series in t², for |t| <= 1/4. The last term is below 1e-33.
@@ -22,8 +21,7 @@ SERIES = [(-1) ** k * TAU ** (2 * k + 1) / math.factorial(2 * k + 1) for k in ra
 TERMS_FOR_ONE_FLOAT = 12
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Fourier(Transform):
     period: Any  # With a `calendar`, the mean year of that.
     order: int = field(metadata={"static": True})
@@ -36,7 +34,7 @@ class Fourier(Transform):
         return tuple(f"{wave}({2 * k}*{angle})" for k in range(1, self.order + 1) for wave in ("cos", "sin"))
 
     def in_calendar(self, calendar: str) -> Transform:
-        return replace(self, period=Twofold.nearest(MEAN_YEAR[calendar], np.float64), calendar=calendar)
+        return replace(self, period=Twofold.nearest(MEAN_YEAR[calendar]), calendar=calendar)
 
     def evaluate(self, x: Twofold) -> Array:
         turns = self._turns(x).high
@@ -49,8 +47,7 @@ class Fourier(Transform):
     def exactly(self, x: Twofold) -> Twofold:
         turns = self._turns(x)
         square = turns * turns
-        series = jax.tree.map(lambda *parts: np.stack(parts), *(Twofold.nearest(c, turns.high.dtype) for c in SERIES))
-        start = turns.map(jnp.zeros_like)
+        start, series = turns.map(jnp.zeros_like), Twofold.nearest(SERIES, turns.high.dtype)
         value, _ = lax.scan(lambda value, c: (value * square + c, None), start, series, reverse=True)
         return turns * value
 
@@ -63,14 +60,12 @@ class Fourier(Transform):
     def _turns(self, x: Twofold) -> Twofold:
         """For each column the t in [-1/4, 1/4] of which it is sin(2πt)."""
         lead = np.tile([0.25, 0], self.order).astype(x.high.dtype)[:, None]
-        phase: Any = barrier(_fraction(x / self.period)) * self._harmonics(lead.dtype) + lead
+        periods = x / self.period
+        fraction = exact_sum(periods.high - jnp.round(periods.high), periods.low - jnp.round(periods.low))
+        phase: Any = barrier(fraction) * self._harmonics(lead.dtype) + lead
         halves = jnp.round(2 * phase.high)
         sign = 1 - 2 * (halves - 2 * jnp.floor(halves / 2))
         return exact_sum(phase.high - halves / 2, phase.low).map(lambda part: sign * part)
-
-
-def _fraction(x: Twofold) -> Twofold:
-    return exact_sum(x.high - jnp.round(x.high), x.low - jnp.round(x.low))
 
 
 def fourier(period: Any, order: int = 1, *, on: str | None = None) -> Basis:
@@ -81,7 +76,4 @@ def fourier(period: Any, order: int = 1, *, on: str | None = None) -> Basis:
     order = whole_number(order, "order", 1, MAX_COLUMNS // 2)
     if isinstance(period, str) and period == "year":
         return Fourier(None, order, on=on).in_calendar(GREGORIAN)
-    period = number(period, "period")
-    if (known := plain(period)) is not None and known <= 0:
-        raise ValueError(f"period must be positive, got {known}")
-    return Fourier(period, order, on=on)
+    return Fourier(positive(period, "period"), order, on=on)

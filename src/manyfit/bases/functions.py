@@ -1,21 +1,19 @@
 """Logarithms, exponentials, waves, hinges and bumps."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from manyfit.arithmetic.times import TIME_TYPES, as_numpy_time, calendar_of, in_days
 from manyfit.arithmetic.twofold import Twofold
-from manyfit.bases.basis import Basis, Column
-from manyfit.bases.transform import Transform, number, numbered, places, plain, shown
+from manyfit.bases.basis import Basis, Column, pytree
+from manyfit.bases.transform import Transform, number, numbered, places, positive, shown
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Elementary(Transform):
     """`jnp.<function>(factor * x)`."""
 
@@ -31,8 +29,7 @@ class Elementary(Transform):
         return getattr(jnp, self.function)(self.factor.high * x.high)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Hinge(Transform):
     knot: Any
     date: str | None = field(metadata={"static": True})
@@ -47,8 +44,7 @@ class Hinge(Transform):
         return jnp.where(beyond <= 0, 0, beyond)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Bumps(Transform):
     centers: Twofold
     width: Any
@@ -85,7 +81,7 @@ def cos(frequency: Any = 1, *, on: str | None = None) -> Basis:
 def hinge(knot: Any, *, on: str | None = None) -> Basis:
     """max(x - knot, 0): a change of slope at `knot`, which may be a date or a duration."""
     if calendar := calendar_of(knot):
-        days = Twofold.nearest(in_days(knot, "knot"), np.float64)
+        days = Twofold.nearest(in_days(knot, "knot"))
         if isinstance(knot, TIME_TYPES):
             date = str(np.datetime_as_string(np.asarray(as_numpy_time(knot)), unit="auto"))
         else:
@@ -96,9 +92,7 @@ def hinge(knot: Any, *, on: str | None = None) -> Basis:
 
 def rbf(centers: Any, width: Any, *, on: str | None = None) -> Basis:
     """exp(-½((x - c) / width)²) for each centre c. Centres may be dates, and the width a duration."""
-    (where, calendar), width = places(centers, "centers"), number(width, "width")
+    where, calendar = places(centers, "centers")
     if not len(where.high):
         raise ValueError("centers is empty")
-    if (known := plain(width)) is not None and known <= 0:
-        raise ValueError(f"width must be positive, got {known}")
-    return Bumps(where, width, on=on, calendar=calendar)
+    return Bumps(where, positive(width, "width"), on=on, calendar=calendar)

@@ -1,21 +1,19 @@
 """Chebyshev and Legendre polynomials, which stay well conditioned at any degree."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from manyfit.arithmetic.stacked import barrier
 from manyfit.arithmetic.twofold import Twofold
-from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, whole_number
+from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, pytree, whole_number
 from manyfit.bases.transform import Sample, Transform, bounds_of, numbered, reciprocal
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Orthogonal(Transform):
     family: str = field(metadata={"static": True})
     degree: int = field(metadata={"static": True})

@@ -1,16 +1,13 @@
 """Lines and polynomials."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
-import jax
-
-from manyfit.bases.basis import Basis, Column, Scope, whole_number
+from manyfit.bases.basis import Basis, Column, Scope, pytree, whole_number
 
 MAX_DEGREE = 50  # Powers are dependent to within rounding some way below this.
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Powers(Basis):
     degree: int = field(metadata={"static": True})
     on: str | None = field(metadata={"static": True})

@@ -1,6 +1,6 @@
 """B-splines and natural cubic splines."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import jax
@@ -10,14 +10,13 @@ from jax import Array
 
 from manyfit.arithmetic.stacked import barrier
 from manyfit.arithmetic.twofold import Twofold, join
-from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, whole_number
+from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, pytree, whole_number
 from manyfit.bases.transform import Sample, Transform, bounds_of, is_rising, numbered, places, reciprocal
 
 MAX_DEGREE = 10
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Spline(Transform):
     knots: Twofold | None  # The inner ones.
     bounds: Twofold | None
@@ -35,9 +34,7 @@ class Spline(Transform):
         return self.knots is None or self.bounds is None
 
     def learned(self, sample: Sample) -> Transform:
-        bounds = self.bounds or sample.bounds()
-        if self.knots and not _lie_within(self.knots, bounds):
-            bounds = _reaching(bounds, self.knots)
+        bounds = _reaching(self.bounds or sample.bounds(), self.knots)
         return replace(self, knots=self.knots or sample.quantiles(self.count, bounds), bounds=bounds)
 
     def evaluate(self, x: Twofold) -> Array:
@@ -82,15 +79,9 @@ class Spline(Transform):
         return splines
 
 
-def _lie_within(knots: Twofold, bounds: Twofold) -> bool:
-    if any(isinstance(numbers.high, jax.core.Tracer) for numbers in (knots, bounds)):
-        return False
-    return is_rising(jax.tree.map(lambda b, k: np.concatenate([b[:1], k, b[1:]]), bounds, knots), strictly=False)
-
-
-def _reaching(bounds: Twofold, knots: Twofold) -> Twofold:
+def _reaching(bounds: Twofold, knots: Twofold | None) -> Twofold:
     """`bounds`, moved out to any knot that lies beyond them."""
-    if not len(knots.high):
+    if knots is None or not len(knots.high):
         return bounds
     xp = jnp if any(isinstance(numbers.high, jax.Array) for numbers in (knots, bounds)) else np
     outer = knots[np.array([0, -1])]
@@ -130,6 +121,8 @@ def spline(
         raise ValueError(f"{len(inner.high)} knots make {len(inner.high) + least} columns, not df={df}; give only one")
     if not isinstance(inner.high, jax.core.Tracer):
         inner = inner[np.lexsort((inner.low[:, 0], inner.high[:, 0]))]
-        if bounds and not isinstance(bounds.high, jax.core.Tracer) and not _lie_within(inner, bounds):
-            raise ValueError("the knots must lie within the bounds")
+        if bounds and not isinstance(bounds.high, jax.core.Tracer):
+            in_order = jax.tree.map(lambda ends, within: np.concatenate([ends[:1], within, ends[1:]]), bounds, inner)
+            if not is_rising(in_order, strictly=False):
+                raise ValueError("the knots must lie within the bounds")
     return Spline(inner, bounds, len(inner.high), degree, bool(natural), on=on, calendar=calendar or knots_calendar)

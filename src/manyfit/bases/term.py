@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from manyfit.arithmetic.twofold import Twofold
-from manyfit.bases.basis import Basis, Column
+from manyfit.bases.basis import Basis, Column, pytree
 from manyfit.bases.transform import Transform
 
 
@@ -23,8 +23,7 @@ class _Traced:
     jaxpr: Any = field(compare=False)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Term(Transform):
     function: Callable[[Array], Any] = field(metadata={"static": True})
     labels: tuple[str, ...] = field(metadata={"static": True})

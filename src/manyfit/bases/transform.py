@@ -74,15 +74,9 @@ class Transform(Basis):
 
     def in_calendar(self, calendar: str) -> Transform:
         """A copy whose dates count in the calendar of the data."""
-
-        def moved(high: float, low: float) -> tuple[np.ndarray, np.ndarray]:
-            days = in_calendar(Fraction(high) + Fraction(low), str(self.calendar), calendar)
-            pair = Twofold.nearest(days, np.float64)
-            return pair.high, pair.low
-
+        move = np.vectorize(lambda days: in_calendar(days, str(self.calendar), calendar), [object])
         dates = {name: value for name in PLACES if (value := getattr(self, name, None)) is not None}
-        move = np.vectorize(moved, [np.float64, np.float64])
-        changes: dict[str, Any] = {name: Twofold(*move(value.high, value.low)) for name, value in dates.items()}
+        changes: dict[str, Any] = {name: Twofold.nearest(move(value.fractions())) for name, value in dates.items()}
         return replace(self, calendar=calendar, **changes)
 
     def prepared(self, dtype: np.dtype) -> Transform:
@@ -98,9 +92,9 @@ def number(value: Any, name: str) -> Any:
     if calendar_of(value):
         raise TypeError(f"{name} must be a number or a duration, got the date {value}")
     if is_duration(value):
-        return Twofold.nearest(in_days(value, name), np.float64)
+        return Twofold.nearest(in_days(value, name))
     if isinstance(value, numbers.Integral) and float(value) != int(value):
-        return Twofold.nearest(Fraction(int(value)), np.float64)
+        return Twofold.nearest(Fraction(int(value)))
     is_array = isinstance(value, jax.Array | np.ndarray) and value.dtype.kind in "fiu"
     if not (isinstance(value, numbers.Real) or (is_array and value.ndim == 0)):
         raise TypeError(f"{name} must be one real number, got {value!r}")
@@ -109,6 +103,14 @@ def number(value: Any, name: str) -> Any:
     if not np.isfinite(float(value)):
         raise ValueError(f"{name} must be finite, got {value}")
     return float(value)
+
+
+def positive(value: Any, name: str) -> Any:
+    """As `number`, for a period or a width."""
+    checked = number(value, name)
+    if not isinstance(high := _parts(checked)[0], jax.core.Tracer) and high <= 0:
+        raise ValueError(f"{name} must be positive, got {float(high)}")
+    return checked
 
 
 def places(values: Any, name: str) -> tuple[Twofold, str | None]:
@@ -122,7 +124,7 @@ def places(values: Any, name: str) -> tuple[Twofold, str | None]:
     calendar, *others = set(map(calendar_of, values)) or {None}
     if others:
         raise TypeError(f"{name} mixes dates with other values, or with dates of another calendar")
-    found = [Twofold.nearest(in_days(v, name), np.float64) if calendar else number(v, name) for v in values]
+    found = [Twofold.nearest(in_days(v, name)) if calendar else number(v, name) for v in values]
     pairs = [(value.high, value.low) if is_twofold(value) else (value, 0.0) for value in found]
     xp = jnp if any(isinstance(high, jax.core.Tracer) for high, _ in pairs) else np
     table = xp.asarray(pairs).reshape(len(pairs), 2)
@@ -155,20 +157,18 @@ def reciprocal(width: Array) -> Array:
     return jnp.where(width > 0, 1 / jnp.where(width > 0, width, 1), 0)
 
 
-def plain(value: Any) -> float | None:
-    """A number as a float, or None if it is being traced."""
-    value = value.high if isinstance(value, Twofold) else value
-    return None if isinstance(value, jax.core.Tracer) else float(value)
-
-
 def shown(value: Any, placeholder: str) -> str:
     """A number as it stands in a column's name."""
-    known = plain(value)
-    return placeholder if known is None else f"{known:.15g}"
+    high, _ = _parts(value)
+    return placeholder if isinstance(high, jax.core.Tracer) else f"{float(high):.15g}"
+
+
+def _parts(value: Any) -> tuple[Any, Any]:
+    return (value.high, value.low) if isinstance(value, Twofold) else (value, 0 * value)
 
 
 def _in_precision(value: Any, dtype: np.dtype) -> Twofold:
-    high, low = (value.high, value.low) if isinstance(value, Twofold) else (value, 0 * value)
+    high, low = _parts(value)
     if isinstance(high, jax.core.Tracer):
         return Twofold(jnp.asarray(high, dtype), jnp.asarray(lax.stop_gradient(low), dtype))
     high, low = np.asarray(high, np.float64), np.asarray(low, np.float64)

@@ -35,8 +35,9 @@ def matched(
     Matching twice changes nothing more.
     """
     options = dict(options)
+    of_rows = {name: options[name] for name in OF_ROWS if options.get(name) is not None}
     names = () if is_matrix else names_in_use(x, read)
-    parts = [*((x[name] for name in names) if names else [x]), y, *_of_rows(options).values()]
+    parts = [*((x[name] for name in names) if names else [x]), y, *of_rows.values()]
     if not any(map(axes_of, parts)) and not isinstance(options.get("by"), Mapping):
         return Matched(x, y, options, known)
 
@@ -54,7 +55,7 @@ def matched(
         x, of_matrix = matcher.match_matrix(x, Axis())
     else:
         x = matcher.match_predictors(x, names)
-    for name, given in _of_rows(options).items():
+    for name, given in of_rows.items():
         options[name] = match_keys(matcher, given) if name == "by" else matcher.match(given, name)
     return Matched(x, y, options, matcher.axes, rows, of_matrix)
 
@@ -80,10 +81,6 @@ def for_each_fit(given: Any, name: str, axes: tuple[Axis, ...], keys: Keys | Non
             given = given.reorder_levels(list(keys.parts))
         axes = (Axis(None, tuple(keys.places)), *axes)
     return Matcher(axes, None).match(given, name)
-
-
-def _of_rows(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: options[name] for name in OF_ROWS if options.get(name) is not None}
 
 
 def names_in_use(x: Any, read: Collection[str]) -> Collection[str]:

@@ -6,22 +6,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from itertools import filterfalse, islice
+from itertools import filterfalse
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from manyfit.arithmetic.times import (
-    GREGORIAN,
-    MICROSECOND,
-    TIME_TYPES,
-    as_numpy_time,
-    as_ticks,
-    calendar_of,
-    cftime_ticks,
-)
+from manyfit.arithmetic import times
 from manyfit.inputs import columns
 from manyfit.inputs.labels import is_missing
 from manyfit.inputs.response import Response
@@ -48,9 +40,10 @@ def as_values(given: Any, name: str) -> Values:
         return Values(name, given)
     if isinstance(given, Mapping):
         raise TypeError(f"{name} must be an array of numbers, got a {type(given).__name__}; only x may be a mapping")
+    if columns.is_frame(given):
+        is_float64 = columns.library_of(given) == "pandas" and set(given.dtypes) == {np.dtype(float)}
+        return Values(name, given.to_numpy()) if is_float64 else side_by_side(_columns_of(given, name), name)
     if not isinstance(given, np.ndarray) and columns.library_of(given):
-        if columns.is_frame(given):
-            return _from_frame(given, name)
         given = columns.as_array(given, as_numbers=True)
     if isinstance(given, list | tuple):
         given = _stack(given, name)
@@ -61,8 +54,8 @@ def as_values(given: Any, name: str) -> Values:
     if kind == "O":
         return _from_objects(array, name)
     if kind in "mM":
-        ticks, tick = as_ticks(array, name)
-        return Values(name, ticks, tick, GREGORIAN if kind == "M" else None)
+        ticks, tick = times.as_ticks(array, name)
+        return Values(name, ticks, tick, times.GREGORIAN if kind == "M" else None)
     if kind == "c":
         raise TypeError(f"{name} is complex; fit its real and imaginary parts separately")
     if kind in "SUT":
@@ -89,7 +82,7 @@ def _stack(items: list[Any] | tuple[Any, ...], name: str) -> Any:
         if any(issubclass(kind, list | tuple) for kind in kinds):
             items = [_stack(item, name) if isinstance(item, list | tuple) else item for item in items]
             kinds = set(map(type, items))
-        if any(issubclass(kind, jax.Array) or issubclass(kind, jax.core.Tracer) for kind in kinds):
+        if any(issubclass(kind, (jax.Array, jax.core.Tracer)) for kind in kinds):
             return jnp.asarray(items)
         if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):  # `np.asarray` would drop the masks.
             return np.ma.stack([np.ma.asarray(item) for item in items])
@@ -99,13 +92,6 @@ def _stack(items: list[Any] | tuple[Any, ...], name: str) -> Any:
     # NumPy rounds long integers that stand beside floats.
     may_be_rounded = array.dtype == np.float64 and kinds != {float} and (abs(array) >= 2**53).any()
     return np.asarray(items, object) if may_be_rounded else array
-
-
-def _from_frame(frame: Any, name: str) -> Values:
-    """A dataframe, as (rows, columns)."""
-    if columns.library_of(frame) == "pandas" and set(frame.dtypes) == {np.dtype(float)}:
-        return Values(name, frame.to_numpy())
-    return side_by_side(_columns_of(frame, name), name)
 
 
 def _columns_of(frame: Any, name: str) -> list[Values]:
@@ -119,16 +105,13 @@ def side_by_side(parts: list[Values], name: str) -> Values:
     if len({(part.tick, part.calendar) for part in parts}) > 1:
         raise TypeError(f"the columns of {name} must all hold numbers, or all times of one unit")
     arrays = [part.array for part in parts]
-    if len({array.dtype for array in arrays}) > 1 and any(
-        a.dtype.kind in "iu" and (abs(a) >= 2**53).any() for a in arrays
-    ):
+    is_mixed = len({array.dtype for array in arrays}) > 1
+    if is_mixed and any(array.dtype.kind in "iu" and (abs(array) >= 2**53).any() for array in arrays):
         arrays = [array.astype(object) for array in arrays]  # As floats they would be rounded.
     stacked = (np.ma if any(map(np.ma.is_masked, arrays)) else np).stack(arrays).T
-    return (
-        _from_objects(stacked, name)
-        if stacked.dtype == object
-        else Values(name, stacked, parts[0].tick, parts[0].calendar)
-    )
+    if stacked.dtype == object:
+        return _from_objects(stacked, name)
+    return Values(name, stacked, parts[0].tick, parts[0].calendar)
 
 
 def _text_error(items: Iterable[Any], name: str) -> TypeError:
@@ -140,7 +123,7 @@ def _text_error(items: Iterable[Any], name: str) -> TypeError:
         return True
 
     texts = [item for item in items if isinstance(item, str | bytes)]
-    example = "".join(f" such as {text!r}" for text in [*islice(filterfalse(is_number, texts), 1), *texts[:1]][:1])
+    example = f" such as {next(filterfalse(is_number, texts), texts[0])!r}" if texts else ""
     return TypeError(f"{name} holds text{example}; convert it to numbers or dates, or wrap it in categorical")
 
 
@@ -148,21 +131,21 @@ def _from_objects(array: np.ndarray, name: str) -> Values:
     if any(issubclass(kind, str | bytes) for kind in set(map(type, array.flat))):
         raise _text_error(array.flat, name)
     items = [None if is_missing(item) else item for item in np.ma.filled(array, np.nan).flat]
-    if any(isinstance(item, TIME_TYPES) for item in items):
-        if not all(item is None or isinstance(item, TIME_TYPES) for item in items):
+    if any(isinstance(item, times.TIME_TYPES) for item in items):
+        if not all(item is None or isinstance(item, times.TIME_TYPES) for item in items):
             raise TypeError(f"{name} mixes dates or durations with other values")
-        times = [None if item is None else as_numpy_time(item) for item in items]
-        kinds = {type(time) for time in times if time is not None}
+        converted = [None if item is None else times.as_numpy_time(item) for item in items]
+        kinds = {type(time) for time in converted if time is not None}
         if len(kinds) > 1:
             raise TypeError(f"{name} mixes dates with durations")
-        return as_values(np.array(times, kinds.pop()).reshape(array.shape), name)
-    if calendar := calendar_of(next((item for item in items if item is not None), None)):
+        return as_values(np.array(converted, kinds.pop()).reshape(array.shape), name)
+    if calendar := times.calendar_of(next((item for item in items if item is not None), None)):
         dates = [item for item in items if item is not None]
         if {getattr(date, "calendar", None) for date in dates} != {calendar}:
             raise TypeError(f"{name} mixes dates with other values, or with dates of another calendar")
         ticks = np.full(len(items), np.iinfo(np.int64).min)  # As NaT is.
-        ticks[[item is not None for item in items]] = cftime_ticks(dates)
-        return Values(name, ticks.reshape(array.shape), MICROSECOND, calendar)
+        ticks[[item is not None for item in items]] = times.cftime_ticks(dates)
+        return Values(name, ticks.reshape(array.shape), times.MICROSECOND, calendar)
     pairs = np.array([_as_pair(item, name) for item in items], np.complex128).reshape(array.shape)
     return Values(name, pairs if pairs.imag.any() else pairs.real.copy())
 
@@ -177,6 +160,4 @@ def _as_pair(item: Any, name: str) -> complex:
         high = float(item)
     except OverflowError:
         return complex(math.inf)
-    if isinstance(item, numbers.Integral):
-        return complex(high, int(item) - int(high))
-    return complex(high)
+    return complex(high, int(item) - int(high) if isinstance(item, numbers.Integral) else 0)

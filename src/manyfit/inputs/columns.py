@@ -70,12 +70,14 @@ def narwhals() -> Any:
     return extras.require("narwhals.stable.v2", "tables")
 
 
+def _has_extension_type(column: Any) -> bool:
+    return library_of(column) == "pandas" and not isinstance(column.dtype, np.dtype)
+
+
 def as_series(column: Any) -> Any:
     """Narwhals' view of a column, or None for what NumPy reads rightly by itself."""
     library = library_of(column)
-    if library == "pandas" and (
-        isinstance(column.dtype, np.dtype) or not hasattr(column, "iloc") or not find_spec("narwhals")
-    ):
+    if library == "pandas" and not (_has_extension_type(column) and hasattr(column, "iloc") and find_spec("narwhals")):
         return None
     if library == "pyarrow" and not hasattr(column, "chunks"):
         column = extras.require("pyarrow", "tables").chunked_array([column])
@@ -85,11 +87,7 @@ def as_series(column: Any) -> Any:
 def as_array(column: Any, *, as_numbers: bool = False) -> np.ndarray:
     """Times are in UTC, and gaps among integers are masked. `as_numbers` allows floats for decimals and flags."""
     if (series := as_series(column)) is None:
-        is_nullable = (
-            library_of(column)
-            and getattr(column.dtype, "kind", "") in ("i", "u", "b")
-            and not isinstance(column.dtype, np.dtype)
-        )
+        is_nullable = _has_extension_type(column) and getattr(column.dtype, "kind", "") in ("i", "u", "b")
         return np.asarray(column.astype(object)) if is_nullable else np.asanyarray(column)
     nw, dtype = narwhals(), series.dtype
     if getattr(dtype, "time_zone", None):

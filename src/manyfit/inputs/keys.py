@@ -52,7 +52,7 @@ class Keys:
     def find(self, by: Any) -> np.ndarray:
         """Each row's place among these keys, or -1."""
         groups = Groups.of(by)
-        if groups.keys is self or groups.keys._is_same_numbers(self):
+        if groups.keys is self or _are_same_integers(groups.keys.array, self.array):
             return groups.codes
         own, given = list(self.parts), groups.keys.parts
         if given.keys() == self.parts.keys():
@@ -67,11 +67,6 @@ class Keys:
                 f"are such as {next(iter(self.places))!r}; convert them to that type"
             )
         return np.array([*(self.places.get(key, -1) for key in keys), -1])[groups.codes]
-
-    def _is_same_numbers(self, other: Keys) -> bool:
-        """Then no key need be looked up."""
-        own, others = self.array, other.array
-        return own.dtype == others.dtype and own.dtype.kind in "iu" and np.array_equal(own, others)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,11 +96,7 @@ class Groups:
             parts = [*(part[pairs // len(labels)] for part in parts), labels[pairs % len(labels)]]
 
         as_given = dict(zip(given, parts, strict=True))
-        if typed := [
-            name
-            for name, part in as_given.items()
-            if columns.library_of(given[name]) and not _is_plain(given[name], part)
-        ]:
+        if typed := [name for name, part in as_given.items() if _has_own_type(given[name], part)]:
             a_row = np.zeros(len(parts[0]) + 1, np.int64)
             a_row[places] = np.arange(len(places))
             as_given |= {name: columns.taken(given[name], a_row[:-1]) for name in typed}
@@ -115,8 +106,13 @@ class Groups:
         return len(self.keys)
 
 
-def _is_plain(column: Any, labels: np.ndarray) -> bool:
-    return labels.dtype.kind in "iuf" and not columns.has_categories(column)
+def _are_same_integers(first: np.ndarray, second: np.ndarray) -> bool:
+    return first.dtype == second.dtype and first.dtype.kind in "iu" and np.array_equal(first, second)
+
+
+def _has_own_type(column: Any, labels: np.ndarray) -> bool:
+    """Whether the column's library has a type for it that NumPy's `labels` would lose, such as categories or a zone."""
+    return bool(columns.library_of(column)) and (labels.dtype.kind not in "iuf" or columns.has_categories(column))
 
 
 def _kind_of(key: Any) -> Any:

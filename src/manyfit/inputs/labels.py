@@ -1,6 +1,6 @@
 """Single keys and levels, in a form that compares equal however their arrays stored them; and near misses."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -44,6 +44,11 @@ def text_of(label: Any) -> str:
     if isinstance(label, float) and label.is_integer() and abs(label) < 2**53:
         return str(int(label))  # A gap turns a column of integers into floats, and should not rename its levels.
     return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+
+
+def listed(labels: Sequence[Any], most: int) -> str:
+    """The first `most` labels, for a message."""
+    return ", ".join([*map(text_of, labels[:most]), *["…"] * (len(labels) > most)])
 
 
 def nearest(name: str, names: Collection[str]) -> str:

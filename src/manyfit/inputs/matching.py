@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from manyfit.inputs import columns
-from manyfit.inputs.labels import as_label, text_of
+from manyfit.inputs.labels import as_label, listed
 
 BY_POSITION = "pass .to_numpy() to match by position"
 
@@ -41,6 +41,10 @@ class Axis:
         """With nothing of pandas in it."""
         return Axis(self.name, None if self.labels is None else tuple(map(as_label, self.labels)))
 
+    @property
+    def text(self) -> str:
+        return f"[{listed(self.plain().labels, 8)}]"
+
     def taken(self, places: np.ndarray) -> Axis:
         if isinstance(self.labels, tuple):
             return Axis(self.name, tuple(self.labels[k] for k in places))
@@ -64,8 +68,7 @@ def axes_of(given: Any) -> tuple[Axis, ...]:
         return ()
     if is_data_array(given):
         return tuple(Axis(name, given.indexes.get(name)) for name in given.dims)
-    is_pandas = columns.library_of(given) == "pandas" and hasattr(given, "iloc")
-    if is_pandas:
+    if columns.library_of(given) == "pandas" and hasattr(given, "iloc"):
         return tuple(Axis(None, labels) for labels in given.axes)
     return (Axis(), Axis(None, tuple(columns.names_in(given)))) if columns.is_frame(given) else ()
 
@@ -86,9 +89,7 @@ def order_of(own: Axis, wanted: Axis, title: str, *, allows_more: bool = False) 
     if own.is_default or wanted.is_default:
         return None
     along = "" if own.name is None else f" along {own.name!r}"
-    raise ValueError(
-        f"{title} has the labels {_listed(given)}{along}, but needs {_listed(needed)}, once each; or {BY_POSITION}"
-    )
+    raise ValueError(f"{title} has the labels {own.text}{along}, but needs {wanted.text}, once each; or {BY_POSITION}")
 
 
 def reordered(given: Any, axis: int, order: np.ndarray | None) -> Any:
@@ -129,10 +130,8 @@ class Matcher:
             given = self._laid_out(given, dict(zip(places, given.dims, strict=True)))
         for place, axis in zip(places, own, strict=True):
             if (order := self._meet(place, axis, title)) is not None and not may_move:
-                raise ValueError(
-                    f"{title} has {_listed(axis.plain().labels)}, but the fits are for "
-                    f"{_listed(self.known[place].plain().labels)}, in that order"
-                )
+                fitted = self.known[place].text
+                raise ValueError(f"{title} has {axis.text}, but the fits are for {fitted}, in that order")
             given = reordered(given, place if is_whole else 0, order)
         return given
 
@@ -183,9 +182,8 @@ class Matcher:
 
     def _laid_out(self, array: Any, dims: dict[int, Hashable]) -> Any:
         """With a length of one along each axis that it lacks."""
-        names = [
-            dims.get(k) or self.known.get(k, Axis()).name or f"axis {k}" for k in range(min(*dims, -len(self.axes)), 0)
-        ]
+        places = range(min(*dims, -len(self.axes)), 0)
+        names = [dims.get(k) or self.known.get(k, Axis()).name or f"axis {k}" for k in places]
         return array.expand_dims([name for name in names if name not in array.dims]).transpose(*names)
 
     def _meet(self, place: int, own: Axis, title: str) -> np.ndarray | None:
@@ -195,9 +193,8 @@ class Matcher:
                 f"{title} lies along {own.name!r}, but the observations lie along {known.name!r}; "
                 f"rename it, or {BY_POSITION}"
             )
-        self.known[place] = Axis(
-            own.name if known.name is None else known.name, own.labels if known.labels is None else known.labels
-        )
+        name = own.name if known.name is None else known.name
+        self.known[place] = Axis(name, own.labels if known.labels is None else known.labels)
         if place != self.rows:
             return order_of(own, known, title)
         # Between two of pandas' own inputs even the default numbering counts, as it does in pandas.
@@ -205,7 +202,3 @@ class Matcher:
         if not (own.labels is None or known.labels is None or may_differ or own.has_labels_of(known)):
             raise ValueError(f"{title} and the other inputs have unequal indexes; align them, or {BY_POSITION}")
         return None
-
-
-def _listed(labels: Sequence[Any]) -> str:
-    return f"[{', '.join([*map(text_of, labels[:8]), *['…'] * (len(labels) > 8)])}]"

@@ -9,7 +9,7 @@ import numpy as np
 
 from manyfit.inputs import codes, columns
 from manyfit.inputs.arrays import Values, as_values
-from manyfit.inputs.labels import as_label, text_of
+from manyfit.inputs.labels import as_label, listed
 
 UNSEEN = np.inf  # The code of a value that is none of the levels.
 
@@ -43,9 +43,7 @@ class Predictors:
             raise TypeError(f"x must be a mapping with the predictors {names}")
         if isinstance(self.x, Mapping) and (absent := [name for name in names if name not in self.x]):
             raise ValueError(f"x lacks the predictors {absent}; it has {list(self.x)}")
-        return [
-            as_values(*self._given(name)) if levels is None else self._places(name, levels) for name, levels in inputs
-        ]
+        return [self._values(name, levels) for name, levels in inputs]
 
     def read_all(self) -> list[Values]:
         return self.read(list(map(Input, self.names)))
@@ -69,15 +67,17 @@ class Predictors:
     def require_seen(self, wanted: Input, is_unseen: np.ndarray) -> None:
         """`is_unseen` marks, in the predictor's own shape, the values that matter and are none of the levels."""
         if is_unseen.any():
-            (labels, places), levels = self.coded(wanted.name), list(map(text_of, wanted.levels or ()))
-            label, known = as_label(labels[places[is_unseen][0]]), ", ".join(levels[:12] + ["…"] * (len(levels) > 12))
+            labels, places = self.coded(wanted.name)
+            label, known = as_label(labels[places[is_unseen][0]]), listed(wanted.levels or (), 12)
             raise ValueError(f"{self._given(wanted.name)[1]} holds {label!r}, which is not among its levels: {known}")
 
     def _given(self, name: str) -> tuple[Any, str]:
         return (self.x[name], f"x[{name!r}]") if isinstance(self.x, Mapping) else (self.x, "x")
 
-    def _places(self, name: str, levels: tuple[Any, ...]) -> Values:
+    def _values(self, name: str, levels: tuple[Any, ...] | None) -> Values:
         given, title = self._given(name)
+        if levels is None:
+            return as_values(given, title)
         if isinstance(given, jax.core.Tracer):
             found = jnp.select([given == level for level in levels], list(range(len(levels))), UNSEEN)
             return Values(title, jnp.where(given == given, found, np.nan))

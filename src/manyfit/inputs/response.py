@@ -52,11 +52,8 @@ def _elementwise(function: Callable[[Any], Any], values: Any) -> Any:
         # Cut off from the gradient are the values whose result, and so whose derivative, is not finite.
         fixed = jax.lax.stop_gradient(values)
         return function(jnp.where(jnp.isfinite(function(fixed)), values, fixed))
-    with (
-        np.errstate(all="ignore"),
-        jax.enable_x64(True),
-        jax.ensure_compile_time_eval(),
-    ):  # It may be written in either.
+    # The function may be written with NumPy or with JAX. Either way it must give float64 numbers at once.
+    with np.errstate(all="ignore"), jax.enable_x64(True), jax.ensure_compile_time_eval():
         result = np.asarray(function(values), values.dtype)
     if result.shape != values.shape:
         raise ValueError(f"the response's functions must keep the shape, but made {result.shape} of {values.shape}")
