@@ -195,6 +195,30 @@ def test_a_matrix_with_dimensions_goes_by_name(rng):
         assert_close(fit.predict(moved.isel(term=[1, 0])), wanted[..., 0] + wanted[..., 1] * x.to_numpy())
 
 
+def test_a_matrix_is_matched_along_a_stacked_dimension(rng):
+    x, y = (given.stack(pixel=("lat", "lon")) for given in labelled("cube")[:2])
+    X = xr.concat([x * 0 + 1, x], pd.Index(["one", "x"], name="term"))
+    fit = mf.lstsq(X.isel(pixel=rng.permutation(ROWS**2)), y, axis=0)
+    assert_close(fit.coef, each_by_numpy(with_ones(x.to_numpy().T), y.to_numpy().T), 1e-9)
+    with pytest.raises(ValueError, match="X has no columns"):
+        mf.lstsq(X.isel(term=[]), y, axis=0)
+
+
+def test_one_label_of_an_index_serves_as_x():
+    dates, y = pd.date_range("2030-01-01", periods=ROWS), np.arange(ROWS) ** 2
+    for index in (dates, dates.tz_localize("Asia/Tokyo"), dates - dates[0]):
+        fit = mf.fit(index, y)
+        assert_close(fit.predict(index[3]), np.polyval(np.polyfit(np.arange(ROWS), y, 1), 3))
+    assert_close(mf.fit(dates[:2].repeat(4), y, mf.categorical()).predict(dates[1]), y[4:].mean())
+
+
+@pytest.mark.parametrize("keys", [lambda table: table[["g"]], lambda table: {"g": table.g}, lambda table: table.g])
+def test_keys_in_another_order_are_named_in_the_refusal(rng, keys):
+    table = pd.DataFrame(rng.normal(size=(ROWS, 2)), columns=["x", "y"]).assign(g=list("pq") * 4)
+    with pytest.raises(ValueError, match="^by.* unequal indexes"):
+        mf.fit(table.x, table.y, by=keys(table[::-1]))
+
+
 def test_windows_refuse_rows_in_another_order(rng):
     x, y = (pd.Series(values) for values in rng.normal(size=(2, ROWS)))
     with pytest.raises(ValueError, match="unequal indexes"):

@@ -62,8 +62,7 @@ def matched(
 
 def match_keys(matcher: Matcher, by: Any) -> Any:
     """Keys may be a mapping or a frame of several columns, as predictors may."""
-    is_table = isinstance(by, Mapping) or columns.is_frame(by)
-    return matcher.match_predictors(by, list(columns.as_mapping(by))) if is_table else matcher.match(by, "by")
+    return matcher.match_predictors(by, names_in_use(by, ()), "by")
 
 
 def of_batch(axes: tuple[Axis, ...], rows: int) -> tuple[Axis, ...]:

@@ -29,6 +29,8 @@ def library_of(given: Any) -> str | None:
 
 @cache
 def _library_of_type(kind: type) -> str | None:
+    if not (hasattr(kind, "__len__") or hasattr(kind, "columns")):  # One value, such as a Timestamp, is no column.
+        return None
     roots = (base.__module__.partition(".")[0] for base in kind.__mro__)
     return next((root for root in roots if root in LIBRARIES), None)
 

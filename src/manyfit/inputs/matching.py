@@ -16,6 +16,7 @@ import numpy as np
 
 from manyfit.inputs import columns
 from manyfit.inputs.labels import as_label, listed
+from manyfit.inputs.shapes import NO_COLUMNS
 
 BY_POSITION = "pass .to_numpy() to match by position"
 
@@ -135,14 +136,14 @@ class Matcher:
             given = reordered(given, place if is_whole else 0, order)
         return given
 
-    def match_predictors(self, x: Any, names: Collection[str]) -> Any:
+    def match_predictors(self, x: Any, names: Collection[str], title: str = "x") -> Any:
         """Of a mapping, only the predictors with those `names` are looked at."""
         if columns.is_frame(x):
-            self._meet(self.rows or -1, axes_of(x)[0], "x")
+            self._meet(self.rows or -1, axes_of(x)[0], title)
             return x
         if not isinstance(x, Mapping):
-            return self.match(x, "x")
-        return {name: self.match(x[name], f"x[{name!r}]") if name in names else x[name] for name in x}
+            return self.match(x, title)
+        return {name: self.match(x[name], f"{title}[{name!r}]") if name in names else x[name] for name in x}
 
     def match_matrix(self, matrix: Any, wanted: Axis) -> tuple[Any, Axis]:
         """A design matrix with the `wanted` columns last and in order, and the axis of those columns."""
@@ -153,14 +154,13 @@ class Matcher:
         place = next((k for k in others if wanted.name is not None and own[k].name == wanted.name), max(others or [-1]))
         matrix = reordered(matrix, place, order_of(own[place], wanted, "X", allows_more=True))
         if is_data_array(matrix) and matrix.ndim > 1:
+            if not matrix.shape[place]:
+                raise ValueError(NO_COLUMNS)
             # Its other axes go wherever those of one of its columns would.
             name = matrix.dims[place]
             column = self.match(matrix.isel({name: 0}, drop=True), "X")
             matrix = matrix.expand_dims([dim for dim in column.dims if dim not in matrix.dims])
-            matrix = matrix.sel(
-                {dim: index for dim, index in column.indexes.items() if not index.equals(matrix.indexes[dim])}
-            )
-            matrix = matrix.transpose(*column.dims, name)
+            matrix = matrix.reindex_like(column, copy=False).transpose(*column.dims, name)
         elif len(own) > 1:
             self._meet(self.rows or -1, own[0], "X")
         return matrix, own[place] if wanted.labels is None else wanted

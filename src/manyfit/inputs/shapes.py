@@ -10,7 +10,8 @@ from manyfit import devices
 from manyfit.inputs.arrays import Values
 from manyfit.inputs.floats import as_floats
 
-MOST_ROWS = 2**31 - 1
+MOST_ROWS = 2**31 - 1  # Rows are counted in 32-bit integers.
+NO_COLUMNS = "X has no columns; to fit the mean use mf.fit with mf.poly(0)"
 
 
 class Aligned(NamedTuple):
@@ -48,7 +49,7 @@ def align(
             wanted = "(n, p) or (..., n, p); for one predictor use mf.fit" if is_matrix else "(n,) or (..., n)"
             raise ValueError(f"{values.name} has shape {values.array.shape}, but must be {wanted}")
     if matrix and not predictors[0].array.shape[-1]:
-        raise ValueError("X has no columns; to fit the mean use mf.fit with mf.poly(0)")
+        raise ValueError(NO_COLUMNS)
     if weights is not None and weights.tick is not None:
         raise TypeError("weights must be numbers, got dates or durations")
 
