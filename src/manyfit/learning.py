@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from math import prod
-from typing import Any
+from types import ModuleType
+from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +28,7 @@ from manyfit.inputs.shapes import Aligned
 from manyfit.moments.rows import transform_shared
 from manyfit.runtime.backend import Task
 from manyfit.runtime.choice import choose_for
+from manyfit.types import AnyArray, Label
 
 CHUNK_VALUES = 2**18
 
@@ -40,9 +42,9 @@ def plan_for(
     groups: Groups | None = None,
 ) -> tuple[Plan, list[Values]]:
     """The plan with all that it learns, and its inputs. One that was made before is only checked."""
-    learned: dict[str, tuple[Any, ...]] = {}
+    learned: dict[str, tuple[Label, ...]] = {}
 
-    def levels_of(name: str) -> tuple[Any, ...]:
+    def levels_of(name: str) -> tuple[Label, ...]:
         require_within_limit(len(x.coded(name).labels) - 1)
         return learned.setdefault(name, tuple(map(as_label, x.coded(name).labels)))
 
@@ -74,7 +76,7 @@ def plan_for(
 def fixed_plan(basis: Basis | None, names: Sequence[str] | None, user: str) -> Plan:
     """For a `user` that never sees all the rows at once. With no `names`, any predictor will do."""
 
-    def refuse(_: str) -> Any:
+    def refuse(_: str) -> NoReturn:
         raise ValueError(
             f"{user} cannot learn from the data, so the basis must be given all that it would learn, as in "
             "spline(knots=[2, 5], bounds=(0, 9)), chebyshev(3, bounds=(0, 9)) or categorical(['a', 'b'])"
@@ -96,15 +98,15 @@ def require_seen(x: Predictors, inputs: Sequence[Input], aligned: Aligned) -> No
             x.require_seen(wanted, is_unseen if x.coded(wanted.name).codes.ndim else is_unseen.any())
 
 
-def in_use(shape: tuple[int, ...], aligned: Aligned) -> Any:
+def in_use(shape: tuple[int, ...], aligned: Aligned) -> AnyArray:
     """For each place in an aligned array of that shape, whether its row counts in any fit."""
     whole = np.broadcast_shapes(*(values.array.shape for values in aligned.all))
     padded = (1,) * (len(whole) - len(shape)) + shape
     across = tuple(k for k, (size, full) in enumerate(zip(padded, whole, strict=True)) if size != full)
-    xp: Any = jnp if _is_traced(aligned.all) else np
+    xp: ModuleType = jnp if _is_traced(aligned.all) else np
 
-    def within(part: slice) -> Any:
-        used: Any = True
+    def within(part: slice) -> AnyArray:
+        used: AnyArray = True
         for values in aligned.all:
             is_cut = values.array.ndim == len(whole) and len(values.array) > 1
             floats = xp.asarray(floats_of(values.holding(values.array[part]) if is_cut else values))
@@ -179,7 +181,7 @@ class _Sample:
         below, above = inside[whole], inside[np.minimum(whole + 1, len(inside) - 1)]
         return self._numbers((below + (above - below) * (part / (count + 1))).tolist())
 
-    def _numbers(self, offsets: list[Any]) -> Twofold:
+    def _numbers(self, offsets: Sequence[float]) -> Twofold:
         return Twofold.nearest([(Fraction(offset) + self.origin) * self.tick for offset in offsets])[:, None]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit.arithmetic.twofold import Twofold
+from manyfit.types import AnyArray
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,10 @@ class EncodedArray:
     device has no type for. NaN marks a missing value, as does the lowest integer among ticks.
     """
 
-    values: Any
+    values: AnyArray
     unit: Unit = field(metadata={"static": True})
 
-    def holding(self, values: Any) -> EncodedArray:
+    def holding(self, values: AnyArray) -> EncodedArray:
         return replace(self, values=values)
 
     def rounded(self) -> Array:
@@ -79,7 +80,7 @@ class EncodedArray:
         """The nearest float to each number, in days for dates and durations."""
         return self.rounded() if self.unit.scale == 1 else self.exact().high
 
-    def representable(self, origin: Any) -> Any:
+    def representable(self, origin: AnyArray) -> AnyArray:
         """The nearest number to `origin` that `minus` can subtract exactly."""
         if not self.unit.is_whole:
             return origin
@@ -116,7 +117,7 @@ class EncodedArray:
         return jnp.where(abs(rough) < float(np.iinfo(values.dtype).max // 2), difference, rough)
 
 
-def off_zero(values: Any, dtype: np.dtype, xp: Any) -> Any:
+def off_zero(values: AnyArray, dtype: np.dtype, xp: ModuleType) -> AnyArray:
     """Raise values that would round to zero in `dtype` to its smallest normal number."""
     tiny = float(np.finfo(dtype).tiny)
     return xp.where((abs(values) < tiny) & (values != 0), tiny, values)

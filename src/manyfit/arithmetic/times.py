@@ -5,9 +5,11 @@ import re
 from collections.abc import Sequence
 from fractions import Fraction
 from importlib import import_module
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+
+from manyfit.types import Label
 
 _SECOND = Fraction(1, 86_400)
 _DAYS_PER_UNIT = {
@@ -34,6 +36,7 @@ MEAN_YEAR = {
 }
 _EPOCH = "microseconds since 1970-01-01"
 TIME_TYPES = (np.datetime64, np.timedelta64, datetime.date, datetime.timedelta)
+Time: TypeAlias = np.datetime64 | np.timedelta64 | datetime.date | datetime.timedelta
 
 
 def as_ticks(array: np.ndarray, name: str) -> tuple[np.ndarray, Fraction]:
@@ -46,7 +49,7 @@ def as_ticks(array: np.ndarray, name: str) -> tuple[np.ndarray, Fraction]:
     return array.view(np.dtype(np.int64).newbyteorder(array.dtype.byteorder)), count * _DAYS_PER_UNIT[unit]
 
 
-def as_numpy_time(value: Any) -> np.datetime64 | np.timedelta64:
+def as_numpy_time(value: Time) -> np.datetime64 | np.timedelta64:
     """A date or duration of Python, NumPy or pandas as NumPy's own, in UTC."""
     if hasattr(value, "to_numpy"):  # Keeps pandas' nanoseconds.
         return value.to_numpy()
@@ -72,7 +75,7 @@ def is_duration(value: object) -> bool:
     return isinstance(value, str | np.timedelta64 | datetime.timedelta)
 
 
-def cftime_ticks(dates: Sequence[Any]) -> np.ndarray:
+def cftime_ticks(dates: Sequence[Label]) -> np.ndarray:
     """The dates of one of cftime's calendars, in microseconds."""
     return np.asarray(import_module("cftime").date2num(dates, _EPOCH, dates[0].calendar), np.int64)
 
@@ -88,7 +91,7 @@ def in_calendar(days: Fraction, source: str, target: str) -> Fraction:
     return days + (int(cftime_ticks([same])[0]) - ticks) * MICROSECOND
 
 
-def in_days(value: Any, name: str) -> Fraction:
+def in_days(value: Label, name: str) -> Fraction:
     """A date, or a duration, which may be text such as "90D"."""
     if isinstance(value, str):
         return _days_in_text(value, name)

@@ -10,13 +10,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from numpy.typing import DTypeLike
+
+from manyfit.types import AnyArray, PyTree
 
 _as_fractions = np.frompyfunc(Fraction, 1, 1)
 
@@ -26,8 +27,8 @@ _as_fractions = np.frompyfunc(Fraction, 1, 1)
 class Twofold:
     """The number `high + low`, of which `high` is the nearest float."""
 
-    high: Any
-    low: Any
+    high: AnyArray
+    low: AnyArray
 
     @staticmethod
     def of(value: Array) -> Twofold:
@@ -47,21 +48,21 @@ class Twofold:
         """Apply an exact linear operation, such as a reshape or a scaling by a power of two."""
         return Twofold(function(self.high), function(self.low))
 
-    def __getitem__(self, index: Any) -> Twofold:
-        return self.map(lambda part: part[index])
+    def __getitem__(self, index: object) -> Twofold:
+        return Twofold(self.high[index], self.low[index])
 
     def __neg__(self) -> Twofold:
         return Twofold(-self.high, -self.low)
 
-    def __add__(self, other: Twofold | Array) -> Twofold:
+    def __add__(self, other: Twofold | Array | np.ndarray) -> Twofold:
         high, lows = (other.high, self.low + other.low) if isinstance(other, Twofold) else (other, self.low)
         total = exact_sum(self.high, high)
         return _normalised(total.high, total.low + lows)
 
-    def __sub__(self, other: Twofold | Array) -> Twofold:
+    def __sub__(self, other: Twofold | Array | np.ndarray) -> Twofold:
         return self + -other
 
-    def __mul__(self, other: Twofold | Array) -> Twofold:
+    def __mul__(self, other: Twofold | Array | np.ndarray) -> Twofold:
         if isinstance(other, Twofold):
             product = exact_product(self.high, other.high)
             cross = self.high * other.low + self.low * other.high
@@ -82,11 +83,11 @@ class Twofold:
         return exact_sum(first, (self - other * first).high / other.high)
 
 
-def is_twofold(value: Any) -> bool:
+def is_twofold(value: object) -> bool:
     return isinstance(value, Twofold)
 
 
-def plus(first: Any, second: Any) -> Any:
+def plus(first: PyTree, second: PyTree) -> PyTree:
     """The sum of two trees of arrays and of pairs."""
     return jax.tree.map(lambda a, b: a + b, first, second, is_leaf=is_twofold)
 
@@ -105,13 +106,13 @@ def matrix_product(left: Twofold, right: Twofold) -> Twofold:
     return lax.scan(add, zero, (left.map(lambda part: part.swapaxes(0, 1)), right))[0]
 
 
-def exact_sum(a: Array, b: Array) -> Twofold:
+def exact_sum(a: AnyArray, b: AnyArray) -> Twofold:
     a_leads = abs(a) >= abs(b)
-    xp: Any = np if isinstance(a_leads, np.ndarray) else jnp
-    return _normalised(xp.where(a_leads, a, b), xp.where(a_leads, b, a))
+    where: Callable[..., AnyArray] = np.where if isinstance(a_leads, np.ndarray) else jnp.where
+    return _normalised(where(a_leads, a, b), where(a_leads, b, a))
 
 
-def exact_product(a: Array, b: Array) -> Twofold:
+def exact_product(a: AnyArray, b: AnyArray) -> Twofold:
     (a1, a2), (b1, b2) = _halves(a), _halves(b)
     leading = _normalised(a1 * b1, a1 * b2 + a2 * b1)
     return Twofold(leading.high, leading.low + a2 * b2)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar, dataclass_transform
+from typing import Protocol, TypeVar, dataclass_transform
 
 import jax
+
+from manyfit.types import Label
 
 MAX_COLUMNS = 2000  # Work grows with the cube of the columns, and the result with their square.
 T = TypeVar("T")
@@ -37,7 +39,7 @@ class Scope(Protocol):
     def predictor(self, on: str | None) -> Column:
         """The column that `on` names."""
 
-    def coded(self, on: str | None, levels: tuple[Any, ...] | None) -> tuple[Column, tuple[Any, ...]]:
+    def coded(self, on: str | None, levels: tuple[Label, ...] | None) -> tuple[Column, tuple[Label, ...]]:
         """A column of each row's place among the levels, and those: the given ones, or else the data's."""
 
     def outputs(self, transform: Basis, argument: Column) -> tuple[Column, ...]:
@@ -118,7 +120,7 @@ class _InnerScope:
             raise ValueError(f"in a.of(b), give on={on!r} to b: a is applied to {self.column.name}")
         return self.column
 
-    def coded(self, on: str | None, levels: tuple[Any, ...] | None) -> tuple[Column, tuple[Any, ...]]:
+    def coded(self, on: str | None, levels: tuple[Label, ...] | None) -> tuple[Column, tuple[Label, ...]]:
         raise ValueError("categorical takes a predictor as it is, so it cannot be the a of a.of(b)")
 
     def outputs(self, transform: Basis, argument: Column) -> tuple[Column, ...]:

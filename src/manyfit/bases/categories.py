@@ -1,7 +1,7 @@
 """Indicators of a predictor's levels."""
 
+from collections.abc import Iterable
 from dataclasses import field
-from typing import Any
 
 import numpy as np
 from jax import Array
@@ -10,11 +10,12 @@ from manyfit.arithmetic.twofold import Twofold
 from manyfit.bases.basis import Basis, Column, Scope, pytree, require_within_limit
 from manyfit.bases.transform import Transform
 from manyfit.inputs.labels import as_label, text_of
+from manyfit.types import Label
 
 
 @pytree
 class Categorical(Basis):
-    levels: tuple[Any, ...] | None = field(metadata={"static": True})
+    levels: tuple[Label, ...] | None = field(metadata={"static": True})
     drop_first: bool = field(metadata={"static": True})
     on: str | None = field(metadata={"static": True})
 
@@ -47,7 +48,7 @@ class Indicators(Transform):
         return (x.high == np.arange(self.drop_first, self.count)[:, None]).astype(x.high.dtype)
 
 
-def categorical(levels: Any = None, drop_first: bool = True, *, on: str | None = None) -> Basis:
+def categorical(levels: Iterable[Label] | None = None, drop_first: bool = True, *, on: str | None = None) -> Basis:
     """An indicator for each level but the first. The predictor may hold text, numbers or dates.
 
     The order is that of `levels`, else the column's own order of categories, else sorted.

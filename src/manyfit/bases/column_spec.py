@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import combinations_with_replacement, product
 from math import comb, prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from manyfit.arithmetic.encoded import Unit
+from manyfit.types import AnyArray
 
 Monomial = tuple[int, ...]
 
@@ -146,12 +147,12 @@ class ColumnSpec:
         factors = np.array([factor for factor, _ in cells], float).reshape(len(rows), self.size)
         return Expansion(np.array(rows, np.int32), factors, index.reshape(-1, len(rows), self.size))
 
-    def origin_in_days(self, origin: Any) -> Any:
+    def origin_in_days(self, origin: AnyArray) -> AnyArray:
         """Origins (atoms, ...) are kept in stored values; this gives them as numbers."""
         scales = np.array([atom.unit.scale for atom in self.atoms], origin.dtype)
         return origin if (scales == 1).all() else origin * scales.reshape(-1, *[1] * (origin.ndim - 1))
 
-    def expansion_at(self, origin: Any) -> Any:
+    def expansion_at(self, origin: AnyArray) -> AnyArray:
         """The rows `expansion.rows` of the map, (r, size, ...), for origins of (atoms, ...)."""
         _, factor, index = self.expansion
         if self.is_plain:
@@ -160,7 +161,7 @@ class ColumnSpec:
         start = factor.astype(origin.dtype).reshape(factor.shape + (1,) * (origin.ndim - 1))
         return start * self._products(origin, index)
 
-    def map_to_reported(self, origin: Any) -> Any:
+    def map_to_reported(self, origin: AnyArray) -> AnyArray:
         """T, (size, size, ...): working coefficients to raw ones, the constant's among them."""
         xp, changed = origin.__array_namespace__(), self.expansion.rows
         identity = np.eye(self.size, dtype=origin.dtype).reshape(self.size, self.size, *[1] * (origin.ndim - 1))
@@ -168,12 +169,12 @@ class ColumnSpec:
         place = np.minimum(np.searchsorted(changed, range(self.size)), len(changed) - 1)
         return xp.where(is_changed, self.expansion_at(origin)[place], identity)
 
-    def map_to_working(self, origin: Any) -> Any:
+    def map_to_working(self, origin: AnyArray) -> AnyArray:
         """The inverse of T. Its first row holds the raw columns' values at the origin."""
         at_origin = self._products(origin, self.factors)
         return origin.__array_namespace__().concatenate([at_origin[None], self.map_to_reported(-origin)[1:]])
 
-    def _products(self, origin: Any, index: np.ndarray) -> Any:
+    def _products(self, origin: AnyArray, index: np.ndarray) -> AnyArray:
         xp = origin.__array_namespace__()
         table = xp.concatenate([self.origin_in_days(origin), xp.ones((1, *origin.shape[1:]), origin.dtype)])
         return reduce(operator.mul, (table[level] for level in index))

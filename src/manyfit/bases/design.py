@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -16,6 +16,7 @@ from manyfit.bases.column_spec import Atom, ColumnSpec, Monomial
 from manyfit.bases.transform import Transform
 from manyfit.inputs.labels import nearest
 from manyfit.inputs.predictors import Input
+from manyfit.types import Label
 
 
 class Step(NamedTuple):
@@ -117,7 +118,7 @@ def plan_matrix(width: int, names: tuple[str, ...] | None) -> Plan:
     return plan_linear(names or tuple(f"x{k}" for k in range(width)))
 
 
-def plan(basis: Basis | None, predictors: Sequence[str], levels_of: Callable[[str], tuple[Any, ...]]) -> Plan:
+def plan(basis: Basis | None, predictors: Sequence[str], levels_of: Callable[[str], tuple[Label, ...]]) -> Plan:
     """Expand `basis`, by default linear in every predictor. Predictors it never names are left out.
 
     `levels_of` finds the levels of a predictor in the data.
@@ -145,17 +146,17 @@ def names_in(basis: Basis | Plan | None) -> list[str]:
 @dataclass
 class _Scope:
     predictors: tuple[str, ...]
-    levels_of: Callable[[str], tuple[Any, ...]]
+    levels_of: Callable[[str], tuple[Label, ...]]
     inputs: list[Input]
     first_output: int
     transforms: list[Transform] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
-    first_source: dict[Any, int] = field(default_factory=dict)
+    first_source: dict[Hashable, int] = field(default_factory=dict)
 
     def predictor(self, on: str | None) -> Column:
         return self._column(Input(self._name(on)))
 
-    def coded(self, on: str | None, levels: tuple[Any, ...] | None) -> tuple[Column, tuple[Any, ...]]:
+    def coded(self, on: str | None, levels: tuple[Label, ...] | None) -> tuple[Column, tuple[Label, ...]]:
         levels = self.levels_of(self._name(on)) if levels is None else levels
         return self._column(Input(self._name(on), levels)), levels
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import reduce
 from itertools import accumulate, pairwise
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +16,7 @@ from manyfit.arithmetic.stacked import barrier
 from manyfit.arithmetic.twofold import Twofold
 from manyfit.bases.column_spec import ColumnSpec
 from manyfit.bases.design import Design
+from manyfit.types import AnyArray
 
 
 class Sized(NamedTuple):
@@ -82,7 +83,7 @@ def atoms_of(
     return atoms
 
 
-def split_like(atoms: Sequence[EncodedArray], values: Any, axis: int) -> list[Any]:
+def split_like(atoms: Sequence[EncodedArray], values: AnyArray, axis: int) -> list[AnyArray]:
     """Cut one value per atom, along the first or last axis, into one part per piece of `atoms`."""
     edges = accumulate((atom.values.shape[-2] for atom in atoms), initial=0)
     return [values[start:stop] if axis == 0 else values[..., start:stop] for start, stop in pairwise(edges)]

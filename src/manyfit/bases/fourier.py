@@ -3,7 +3,6 @@
 import math
 from dataclasses import field, replace
 from fractions import Fraction
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +12,8 @@ from manyfit.arithmetic.stacked import barrier
 from manyfit.arithmetic.times import GREGORIAN, MEAN_YEAR
 from manyfit.arithmetic.twofold import Twofold, exact_sum
 from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, pytree, whole_number
-from manyfit.bases.transform import Transform, positive, shown
+from manyfit.bases.transform import Scalar, Transform, positive, shown
+from manyfit.types import PyTree
 
 TAU = Fraction("6.283185307179586476925286766559005768394")
 # sin(2πt) / t as a series in t², for |t| <= 1/4. The last term is below 1e-33.
@@ -23,7 +23,7 @@ TERMS_FOR_ONE_FLOAT = 12
 
 @pytree
 class Fourier(Transform):
-    period: Any  # With a `calendar`, the mean year of that.
+    period: PyTree  # With a `calendar`, the mean year of that.
     order: int = field(metadata={"static": True})
 
     reads_all_digits = True
@@ -62,13 +62,13 @@ class Fourier(Transform):
         lead = np.tile([0.25, 0], self.order).astype(x.high.dtype)[:, None]
         periods = x / self.period
         fraction = exact_sum(periods.high - jnp.round(periods.high), periods.low - jnp.round(periods.low))
-        phase: Any = barrier(fraction) * self._harmonics(lead.dtype) + lead
+        phase = barrier(fraction) * self._harmonics(lead.dtype) + lead
         halves = jnp.round(2 * phase.high)
         sign = 1 - 2 * (halves - 2 * jnp.floor(halves / 2))
         return exact_sum(phase.high - halves / 2, phase.low).map(lambda part: sign * part)
 
 
-def fourier(period: Any, order: int = 1, *, on: str | None = None) -> Basis:
+def fourier(period: Scalar, order: int = 1, *, on: str | None = None) -> Basis:
     """The cosine and sine of each harmonic of `period` up to `order`, with zero phase at x = 0.
 
     period: a number, a duration such as "7D", or "year" for the mean year of the data's calendar.

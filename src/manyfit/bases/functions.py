@@ -1,7 +1,6 @@
 """Logarithms, exponentials, waves, hinges and bumps."""
 
 from dataclasses import field
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +9,8 @@ from jax import Array
 from manyfit.arithmetic.times import TIME_TYPES, as_numpy_time, calendar_of, in_days
 from manyfit.arithmetic.twofold import Twofold
 from manyfit.bases.basis import Basis, Column, pytree
-from manyfit.bases.transform import Transform, number, numbered, places, positive, shown
+from manyfit.bases.transform import Scalar, Transform, number, numbered, places, positive, shown
+from manyfit.types import Label, PyTree, UserData
 
 
 @pytree
@@ -18,7 +18,7 @@ class Elementary(Transform):
     """`jnp.<function>(factor * x)`."""
 
     function: str = field(metadata={"static": True})
-    factor: Any
+    factor: PyTree
 
     def names(self, x: Column) -> tuple[str, ...]:
         factor = shown(self.factor, "rate" if self.function == "exp" else "frequency")
@@ -31,7 +31,7 @@ class Elementary(Transform):
 
 @pytree
 class Hinge(Transform):
-    knot: Any
+    knot: PyTree
     date: str | None = field(metadata={"static": True})
 
     reads_all_digits = True
@@ -47,7 +47,7 @@ class Hinge(Transform):
 @pytree
 class Bumps(Transform):
     centers: Twofold
-    width: Any
+    width: PyTree
 
     reads_all_digits = True
 
@@ -63,22 +63,22 @@ def log(*, on: str | None = None) -> Basis:
     return Elementary("log", 1.0, on=on)
 
 
-def exp(rate: Any = 1, *, on: str | None = None) -> Basis:
+def exp(rate: Scalar = 1, *, on: str | None = None) -> Basis:
     """e^(rate·x)."""
     return Elementary("exp", number(rate, "rate"), on=on)
 
 
-def sin(frequency: Any = 1, *, on: str | None = None) -> Basis:
+def sin(frequency: Scalar = 1, *, on: str | None = None) -> Basis:
     """sin(frequency·x)."""
     return Elementary("sin", number(frequency, "frequency"), on=on)
 
 
-def cos(frequency: Any = 1, *, on: str | None = None) -> Basis:
+def cos(frequency: Scalar = 1, *, on: str | None = None) -> Basis:
     """cos(frequency·x)."""
     return Elementary("cos", number(frequency, "frequency"), on=on)
 
 
-def hinge(knot: Any, *, on: str | None = None) -> Basis:
+def hinge(knot: Label, *, on: str | None = None) -> Basis:
     """max(x - knot, 0): a change of slope at `knot`, which may be a date or a duration."""
     if calendar := calendar_of(knot):
         days = Twofold.nearest(in_days(knot, "knot"))
@@ -90,7 +90,7 @@ def hinge(knot: Any, *, on: str | None = None) -> Basis:
     return Hinge(number(knot, "knot"), None, on=on)
 
 
-def rbf(centers: Any, width: Any, *, on: str | None = None) -> Basis:
+def rbf(centers: UserData, width: Scalar, *, on: str | None = None) -> Basis:
     """exp(-½((x - c) / width)²) for each centre c. Centres may be dates, and the width a duration."""
     where, calendar = places(centers, "centers")
     if not len(where.high):

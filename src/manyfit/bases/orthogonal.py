@@ -1,7 +1,6 @@
 """Chebyshev and Legendre polynomials, which stay well conditioned at any degree."""
 
 from dataclasses import field, replace
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +10,7 @@ from manyfit.arithmetic.stacked import barrier
 from manyfit.arithmetic.twofold import Twofold
 from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, pytree, whole_number
 from manyfit.bases.transform import Sample, Transform, bounds_of, numbered, reciprocal
+from manyfit.types import UserData
 
 
 @pytree
@@ -46,16 +46,16 @@ class Orthogonal(Transform):
         return jnp.moveaxis(columns[..., 0, :], 0, -2)
 
 
-def chebyshev(degree: int, bounds: Any = None, *, on: str | None = None) -> Basis:
+def chebyshev(degree: int, bounds: UserData = None, *, on: str | None = None) -> Basis:
     """T₁ up to `degree`, with `bounds` mapped to -1 and 1. By default those are the range of the data."""
     return _orthogonal("chebyshev", degree, bounds, on)
 
 
-def legendre(degree: int, bounds: Any = None, *, on: str | None = None) -> Basis:
+def legendre(degree: int, bounds: UserData = None, *, on: str | None = None) -> Basis:
     """P₁ up to `degree`, with `bounds` mapped to -1 and 1. By default those are the range of the data."""
     return _orthogonal("legendre", degree, bounds, on)
 
 
-def _orthogonal(family: str, degree: int, bounds: Any, on: str | None) -> Basis:
+def _orthogonal(family: str, degree: int, bounds: UserData, on: str | None) -> Basis:
     ends, calendar = bounds_of(bounds)
     return Orthogonal(family, whole_number(degree, "degree", 1, MAX_COLUMNS), ends, on=on, calendar=calendar)

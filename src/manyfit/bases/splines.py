@@ -1,7 +1,6 @@
 """B-splines and natural cubic splines."""
 
 from dataclasses import field, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ from manyfit.arithmetic.stacked import barrier
 from manyfit.arithmetic.twofold import Twofold, join
 from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, pytree, whole_number
 from manyfit.bases.transform import Sample, Transform, bounds_of, is_rising, numbered, places, reciprocal
+from manyfit.types import UserData
 
 MAX_DEGREE = 10
 
@@ -91,9 +91,9 @@ def _reaching(bounds: Twofold, knots: Twofold | None) -> Twofold:
 
 def spline(
     df: int | None = None,
-    knots: Any = None,
+    knots: UserData = None,
     degree: int = 3,
-    bounds: Any = None,
+    bounds: UserData = None,
     *,
     natural: bool = False,
     on: str | None = None,

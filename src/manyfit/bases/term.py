@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -12,23 +12,27 @@ from jax import Array
 from manyfit.arithmetic.twofold import Twofold
 from manyfit.bases.basis import Basis, Column, pytree
 from manyfit.bases.transform import Transform
+from manyfit.types import AnyArray, PyTree
+
+if TYPE_CHECKING:
+    from jax.extend.core import Jaxpr
 
 
 @dataclass(frozen=True)
 class _Traced:
     """What a function computed when it was traced. Equal ones share a compiled program."""
 
-    function: Callable[[Array], Any]
+    function: Callable[[Array], PyTree]
     text: str
-    jaxpr: Any = field(compare=False)
+    jaxpr: "Jaxpr" = field(compare=False)
 
 
 @pytree
 class Term(Transform):
-    function: Callable[[Array], Any] = field(metadata={"static": True})
+    function: Callable[[Array], PyTree] = field(metadata={"static": True})
     labels: tuple[str, ...] = field(metadata={"static": True})
     traced: _Traced | None = field(default=None, metadata={"static": True})
-    captured: tuple[Any, ...] = ()
+    captured: tuple[AnyArray, ...] = ()
 
     def names(self, x: Column) -> tuple[str, ...]:
         return self.labels
@@ -57,7 +61,7 @@ class Term(Transform):
         return columns.swapaxes(-1, -2).astype(x.high.dtype)
 
 
-def term(function: Callable[[Array], Any], name: str | Sequence[str], *, on: str | None = None) -> Basis:
+def term(function: Callable[[Array], PyTree], name: str | Sequence[str], *, on: str | None = None) -> Basis:
     """`function` of each x, written with `jax.numpy`. With a list of names it gives one number for each of them."""
     labels = tuple(name) if isinstance(name, list | tuple) else (name,)
     if not (callable(function) and labels and all(isinstance(label, str) for label in labels)):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import datetime
 import numbers
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Any, ClassVar, Protocol
+from typing import ClassVar, Protocol, SupportsFloat, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +17,11 @@ from jax import Array, lax
 from manyfit.arithmetic.times import GREGORIAN, calendar_of, in_calendar, in_days, is_duration
 from manyfit.arithmetic.twofold import Twofold, is_twofold
 from manyfit.bases.basis import Basis, Column, Scope, require_within_limit
+from manyfit.types import AnyArray, PyTree, UserData
 
 PLACES = ("knot", "knots", "bounds", "centers")  # The fields that hold places along the predictor, which may be dates.
+Scalar: TypeAlias = SupportsFloat | str | np.timedelta64 | datetime.timedelta  # A user's number or duration.
+Number: TypeAlias = float | Array | Twofold  # A checked `Scalar`, as a leaf. `prepared` makes each a `Twofold`.
 
 
 class Sample(Protocol):
@@ -43,7 +47,7 @@ class Transform(Basis):
     reads_all_digits: ClassVar[bool] = False  # It does not round its argument first.
     is_exact: ClassVar[bool] = False  # `exactly` goes beyond `evaluate`.
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         """Accumulator pickles of format 1 say only whether it has dates, and those were NumPy's."""
         if "dated" in state:
             state["calendar"] = GREGORIAN if state.pop("dated") else None
@@ -76,7 +80,7 @@ class Transform(Basis):
         """A copy whose dates count in the calendar of the data."""
         move = np.vectorize(lambda days: in_calendar(days, str(self.calendar), calendar), [object])
         dates = {name: value for name in PLACES if (value := getattr(self, name, None)) is not None}
-        changes: dict[str, Any] = {name: Twofold.nearest(move(value.fractions())) for name, value in dates.items()}
+        changes: dict[str, PyTree] = {name: Twofold.nearest(move(value.fractions())) for name, value in dates.items()}
         return replace(self, calendar=calendar, **changes)
 
     def prepared(self, dtype: np.dtype) -> Transform:
@@ -87,7 +91,7 @@ class Transform(Basis):
         return scope.outputs(self, scope.predictor(self.on))
 
 
-def number(value: Any, name: str) -> Any:
+def number(value: UserData, name: str) -> Number:
     """Check one of a basis's numbers. Durations and long integers are kept to the last digit."""
     if calendar_of(value):
         raise TypeError(f"{name} must be a number or a duration, got the date {value}")
@@ -95,8 +99,8 @@ def number(value: Any, name: str) -> Any:
         return Twofold.nearest(in_days(value, name))
     if isinstance(value, numbers.Integral) and float(value) != int(value):
         return Twofold.nearest(Fraction(int(value)))
-    is_array = isinstance(value, jax.Array | np.ndarray) and value.dtype.kind in "fiu"
-    if not (isinstance(value, numbers.Real) or (is_array and value.ndim == 0)):
+    is_array = isinstance(value, jax.Array | np.ndarray) and value.dtype.kind in "fiu" and value.ndim == 0
+    if not (isinstance(value, numbers.Real) or is_array):
         raise TypeError(f"{name} must be one real number, got {value!r}")
     if isinstance(value, jax.core.Tracer):
         return value
@@ -105,7 +109,7 @@ def number(value: Any, name: str) -> Any:
     return float(value)
 
 
-def positive(value: Any, name: str) -> Any:
+def positive(value: Scalar, name: str) -> Number:
     """As `number`, for a period or a width."""
     checked = number(value, name)
     if not isinstance(high := _parts(checked)[0], jax.core.Tracer) and high <= 0:
@@ -113,7 +117,7 @@ def positive(value: Any, name: str) -> Any:
     return checked
 
 
-def places(values: Any, name: str) -> tuple[Twofold, str | None]:
+def places(values: UserData, name: str) -> tuple[Twofold, str | None]:
     """Check a list of places along a predictor. The result is (k, 1), and their calendar if they are dates."""
     if isinstance(values, jax.core.Tracer) and values.ndim == 1:
         return Twofold.of(values[:, None]), None
@@ -125,13 +129,13 @@ def places(values: Any, name: str) -> tuple[Twofold, str | None]:
     if others:
         raise TypeError(f"{name} mixes dates with other values, or with dates of another calendar")
     found = [Twofold.nearest(in_days(v, name)) if calendar else number(v, name) for v in values]
-    pairs = [(value.high, value.low) if is_twofold(value) else (value, 0.0) for value in found]
+    pairs = [(value.high, value.low) if isinstance(value, Twofold) else (value, 0.0) for value in found]
     xp = jnp if any(isinstance(high, jax.core.Tracer) for high, _ in pairs) else np
     table = xp.asarray(pairs).reshape(len(pairs), 2)
     return Twofold(table[:, :1], table[:, 1:]), calendar
 
 
-def bounds_of(given: Any) -> tuple[Twofold | None, str | None]:
+def bounds_of(given: UserData) -> tuple[Twofold | None, str | None]:
     if given is None:
         return None, None
     bounds, calendar = places(given, "bounds")
@@ -157,17 +161,17 @@ def reciprocal(width: Array) -> Array:
     return jnp.where(width > 0, 1 / jnp.where(width > 0, width, 1), 0)
 
 
-def shown(value: Any, placeholder: str) -> str:
+def shown(value: Number, placeholder: str) -> str:
     """A number as it stands in a column's name."""
     high, _ = _parts(value)
     return placeholder if isinstance(high, jax.core.Tracer) else f"{float(high):.15g}"
 
 
-def _parts(value: Any) -> tuple[Any, Any]:
+def _parts(value: Number) -> tuple[AnyArray, AnyArray]:
     return (value.high, value.low) if isinstance(value, Twofold) else (value, 0 * value)
 
 
-def _in_precision(value: Any, dtype: np.dtype) -> Twofold:
+def _in_precision(value: Number, dtype: np.dtype) -> Twofold:
     high, low = _parts(value)
     if isinstance(high, jax.core.Tracer):
         return Twofold(jnp.asarray(high, dtype), jnp.asarray(lax.stop_gradient(low), dtype))

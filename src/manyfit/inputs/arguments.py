@@ -1,30 +1,31 @@
 """The arguments of a call, matched by their labels. `matching.py` has the rule."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from manyfit.inputs import columns
 from manyfit.inputs.keys import Keys
 from manyfit.inputs.matching import Axis, Matcher, axes_of, is_data_array
+from manyfit.types import UserData
 
 OF_ROWS = ("weights", "by", "times", "order")  # The options that have a value for each row.
 
 
 class Matched(NamedTuple):
-    x: Any
-    y: Any
-    options: dict[str, Any]
+    x: UserData
+    y: UserData
+    options: dict[str, UserData]
     axes: tuple[Axis, ...] = ()  # The last ones of y, as far as any input has labels for them.
     rows: int = -1  # That of the observations, counted from the end.
     columns: Axis = Axis()  # Of a design matrix.
 
 
 def matched(
-    x: Any,
-    y: Any,
-    options: Mapping[str, Any],
+    x: UserData,
+    y: UserData,
+    options: Mapping[str, UserData],
     read: Collection[str] = (),
     *,
     is_matrix: bool = False,
@@ -45,7 +46,7 @@ def matched(
         _check_frame(x, y, options)
         options["axis"] = 0
     if is_data_array(y) and not known:
-        y = _with_every_dimension(y, parts, x if is_matrix else None, options)
+        y = _with_all_dims(y, parts, x if is_matrix else None, options)
     ndim, axis = max(_ndim(y), 1), options.get("axis", -1)
     rows = axis % ndim - ndim if isinstance(axis, int | np.integer) else -1  # A bad axis is refused later.
 
@@ -60,7 +61,7 @@ def matched(
     return Matched(x, y, options, matcher.axes, rows, of_matrix)
 
 
-def match_keys(matcher: Matcher, by: Any) -> Any:
+def match_keys(matcher: Matcher, by: UserData) -> UserData:
     """Keys may be a mapping or a frame of several columns, as predictors may."""
     return matcher.match_predictors(by, names_in_use(by, ()), "by")
 
@@ -70,7 +71,7 @@ def of_batch(axes: tuple[Axis, ...], rows: int) -> tuple[Axis, ...]:
     return tuple(axis for place, axis in enumerate(axes, -len(axes)) if place != rows)
 
 
-def for_each_fit(given: Any, name: str, axes: tuple[Axis, ...], keys: Keys | None = None) -> Any:
+def for_each_fit(given: UserData, name: str, axes: tuple[Axis, ...], keys: Keys | None = None) -> UserData:
     """An option with a value for each fit, such as a penalty. Any `keys` are those of a first axis, before `axes`."""
     if not (own := axes_of(given)):
         return given
@@ -82,20 +83,20 @@ def for_each_fit(given: Any, name: str, axes: tuple[Axis, ...], keys: Keys | Non
     return Matcher(axes, None).match(given, name)
 
 
-def names_in_use(x: Any, read: Collection[str]) -> Collection[str]:
+def names_in_use(x: UserData, read: Collection[str]) -> Collection[str]:
     """Those of a mapping's predictors that the basis reads."""
     if not isinstance(x, Mapping):
         return ()
     return [name for name in read if name in x] or list(x)
 
 
-def _ndim(y: Any) -> int:
+def _ndim(y: UserData) -> int:
     if isinstance(y, list | tuple):
         return 1 + (_ndim(y[0]) if y else 0)
     return len(axes_of(y)) or getattr(getattr(y, "array", y), "ndim", 1)
 
 
-def _check_frame(x: Any, y: Any, options: Mapping[str, Any]) -> None:
+def _check_frame(x: UserData, y: UserData, options: Mapping[str, UserData]) -> None:
     if options.get("by") is not None or options.get("axis", 0) != 0:
         raise ValueError("a dataframe y has one series in each column, so it takes no by= or axis=; see mf.fit_table")
     if columns.is_frame(x) and set(columns.names_in(x)) == set(columns.names_in(y)):
@@ -105,7 +106,7 @@ def _check_frame(x: Any, y: Any, options: Mapping[str, Any]) -> None:
         )
 
 
-def _with_every_dimension(y: Any, parts: list[Any], matrix: Any, options: dict[str, Any]) -> Any:
+def _with_all_dims(y: UserData, parts: list[UserData], matrix: UserData, options: dict[str, UserData]) -> UserData:
     """y, with a length of one along the dimensions that only other inputs have. This sets `axis` too.
 
     Unless `axis` says otherwise, the observations lie along any input that has only one dimension.

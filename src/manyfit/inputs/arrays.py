@@ -2,12 +2,11 @@
 
 import math
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from itertools import filterfalse
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +16,7 @@ from manyfit.arithmetic import times
 from manyfit.inputs import columns
 from manyfit.inputs.labels import is_missing
 from manyfit.inputs.response import Response
+from manyfit.types import AnyArray, UserData
 
 
 @dataclass(frozen=True)
@@ -24,16 +24,16 @@ class Values:
     """One argument. `array` is NumPy's, masked or not, or JAX's. Complex values are pairs (see `EncodedArray`)."""
 
     name: str
-    array: Any
+    array: AnyArray
     tick: Fraction | None = None
     calendar: str | None = None  # For dates.
     response: Response | None = None  # To be applied as the array is read.
 
-    def holding(self, array: Any) -> "Values":
+    def holding(self, array: AnyArray) -> "Values":
         return Values(self.name, array, self.tick, self.calendar, self.response)
 
 
-def as_values(given: Any, name: str) -> Values:
+def as_values(given: UserData, name: str) -> Values:
     if isinstance(given, Values):
         return given
     if type(given) is np.ndarray and given.dtype.kind == "f":  # The usual case, spared the checks below.
@@ -49,7 +49,7 @@ def as_values(given: Any, name: str) -> Values:
         given = _stack(given, name)
     if isinstance(given, np.ma.MaskedArray) and not np.ma.is_masked(given):
         given = given.data
-    array: Any = given if isinstance(given, jax.Array | np.ma.MaskedArray) else np.asarray(given)
+    array: AnyArray = given if isinstance(given, jax.Array | np.ma.MaskedArray) else np.asarray(given)
     kind = array.dtype.kind
     if kind == "O":
         return _from_objects(array, name)
@@ -65,7 +65,7 @@ def as_values(given: Any, name: str) -> Values:
     return Values(name, array)
 
 
-def as_matrix(given: Any) -> list[Values]:
+def as_matrix(given: UserData) -> list[Values]:
     """A design matrix as one piece; or column by column, where each must keep the precision that it came in."""
     if not columns.is_frame(given) or (columns.library_of(given) == "pandas" and len(set(given.dtypes)) == 1):
         return [as_values(given, "X")]
@@ -76,7 +76,7 @@ def as_matrix(given: Any) -> list[Values]:
     return [whole]
 
 
-def _stack(items: list[Any] | tuple[Any, ...], name: str) -> Any:
+def _stack(items: Sequence[UserData], name: str) -> AnyArray:
     kinds = set(map(type, items))
     try:
         if any(issubclass(kind, list | tuple) for kind in kinds):
@@ -94,7 +94,7 @@ def _stack(items: list[Any] | tuple[Any, ...], name: str) -> Any:
     return np.asarray(items, object) if may_be_rounded else array
 
 
-def _columns_of(frame: Any, name: str) -> list[Values]:
+def _columns_of(frame: UserData, name: str) -> list[Values]:
     names = columns.names_in(frame)
     if len(set(names)) < len(names) or not names:
         raise ValueError(f"{name} must have columns, each with a name of its own; it has {names}")
@@ -114,8 +114,8 @@ def side_by_side(parts: list[Values], name: str) -> Values:
     return Values(name, stacked, parts[0].tick, parts[0].calendar)
 
 
-def _text_error(items: Iterable[Any], name: str) -> TypeError:
-    def is_number(text: Any) -> bool:
+def _text_error(items: Iterable[object], name: str) -> TypeError:
+    def is_number(text: str | bytes) -> bool:
         try:
             float(text)
         except ValueError:
@@ -150,7 +150,7 @@ def _from_objects(array: np.ndarray, name: str) -> Values:
     return Values(name, pairs if pairs.imag.any() else pairs.real.copy())
 
 
-def _as_pair(item: Any, name: str) -> complex:
+def _as_pair(item: object, name: str) -> complex:
     if item is None:
         return complex(math.nan)
     if not isinstance(item, numbers.Real | Decimal | np.bool_):

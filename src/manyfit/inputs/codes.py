@@ -1,11 +1,12 @@
 """Keys and levels of any kind as whole numbers."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from manyfit.inputs import columns
 from manyfit.inputs.labels import as_label, has_zone
+from manyfit.types import Label, UserData
 
 DENSE = 4  # Integers are counted, not sorted, if their range is at most this many times their number.
 
@@ -22,7 +23,7 @@ class Coded(NamedTuple):
         return Coded(self.labels[is_kept], np.append(places, -1)[self.codes])
 
 
-def encode(given: Any, name: str) -> Coded:
+def encode(given: UserData, name: str) -> Coded:
     """The order is the column's own order of categories, else sorted."""
     if dictionary := columns.as_dictionary(given):
         values, places = dictionary.values, dictionary.places.astype(np.int64, copy=False)
@@ -49,7 +50,7 @@ def stable_order(codes: np.ndarray) -> np.ndarray:
     return np.sort((codes << bits) | np.arange(len(codes))) & ((1 << bits) - 1)
 
 
-def _as_array(given: Any) -> np.ndarray:
+def _as_array(given: UserData) -> np.ndarray:
     if not isinstance(given, list | tuple):
         return columns.as_array(given)
     if given and all(isinstance(item, tuple) for item in given):
@@ -86,7 +87,7 @@ def _of_objects(values: np.ndarray, name: str) -> Coded:
     return Coded(as_labels(ordered), np.fromiter(map(code_of.__getitem__, items), np.int64, len(items)))
 
 
-def as_labels(labels: list[Any]) -> np.ndarray:
+def as_labels(labels: list[Label]) -> np.ndarray:
     """In a type of NumPy's own, where one holds them all as they are."""
     kinds = set(map(type, labels))
     is_plain = len(kinds) == 1 and kinds <= {bool, float, np.datetime64, np.timedelta64}

@@ -1,15 +1,16 @@
 """The dataframes and columns of pandas, polars and Arrow, as NumPy arrays. None of those is imported here."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 from manyfit import extras
 from manyfit.inputs.labels import has_zone
+from manyfit.types import Label, UserData
 
 LIBRARIES = ("pandas", "polars", "pyarrow")
 
@@ -23,7 +24,7 @@ class Dictionary:
     is_ordered: bool  # The order of `values` is the column's own.
 
 
-def library_of(given: Any) -> str | None:
+def library_of(given: object) -> str | None:
     return _library_of_type(type(given))  # type: ignore[arg-type]
 
 
@@ -35,48 +36,48 @@ def _library_of_type(kind: type) -> str | None:
     return next((root for root in roots if root in LIBRARIES), None)
 
 
-def is_frame(given: Any) -> bool:
+def is_frame(given: object) -> bool:
     return hasattr(type(given), "columns") and library_of(given) is not None
 
 
-def names_in(frame: Any) -> list[Any]:
+def names_in(frame: UserData) -> list[Label]:
     if hasattr(type(frame), "collect"):
         raise TypeError("the table is lazy; pass table.collect()")
     return list(frame.column_names if library_of(frame) == "pyarrow" else frame.columns)
 
 
-def as_mapping(given: Any) -> Any:
+def as_mapping(given: UserData) -> UserData:
     """A dataframe's columns by name. Anything else stays as it is."""
     return _Columns(given) if is_frame(given) else given
 
 
-class _Columns(Mapping[str, Any]):
-    def __init__(self, frame: Any) -> None:
+class _Columns(Mapping[str, UserData]):
+    def __init__(self, frame: UserData) -> None:
         self.frame, self.names = frame, list(map(str, names_in(frame)))
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> UserData:
         if name not in self.names:
             raise KeyError(name)
         if self.names.count(name) > 1:
             raise ValueError(f"the table has {self.names.count(name)} columns named {name!r}")
         return self.frame[names_in(self.frame)[self.names.index(name)]]
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[str]:
         return iter(self.names)
 
     def __len__(self) -> int:
         return len(self.names)
 
 
-def narwhals() -> Any:
+def narwhals() -> ModuleType:
     return extras.require("narwhals.stable.v2", "tables")
 
 
-def _has_extension_type(column: Any) -> bool:
+def _has_extension_type(column: UserData) -> bool:
     return library_of(column) == "pandas" and not isinstance(column.dtype, np.dtype)
 
 
-def as_series(column: Any) -> Any:
+def as_series(column: UserData) -> UserData:
     """Narwhals' view of a column, or None for what NumPy reads rightly by itself."""
     library = library_of(column)
     if library == "pandas" and not (_has_extension_type(column) and hasattr(column, "iloc") and find_spec("narwhals")):
@@ -86,7 +87,7 @@ def as_series(column: Any) -> Any:
     return library and narwhals().from_native(column, series_only=True)
 
 
-def as_array(column: Any, *, as_numbers: bool = False) -> np.ndarray:
+def as_array(column: UserData, *, as_numbers: bool = False) -> np.ndarray:
     """Times are in UTC, and gaps among integers are masked. `as_numbers` allows floats for decimals and flags."""
     if (series := as_series(column)) is None:
         is_nullable = _has_extension_type(column) and getattr(column.dtype, "kind", "") in ("i", "u", "b")
@@ -105,15 +106,16 @@ def as_array(column: Any, *, as_numbers: bool = False) -> np.ndarray:
     return np.asarray(series.to_numpy())
 
 
-def as_dictionary(column: Any) -> Dictionary | None:
+def as_dictionary(column: UserData) -> Dictionary | None:
     """For a column of categories or of text, by its own library's hashing."""
     if isinstance(column, Dictionary):
         return column
+    array: UserData = getattr(column, "array", column)  # What a series or an index of pandas holds.
     if hasattr(getattr(column, "dtype", None), "pyarrow_dtype"):
-        column = getattr(column, "array", column).__arrow_array__()
+        column = array.__arrow_array__()
     library = library_of(column)
     if library == "pandas":
-        if hasattr(array := getattr(column, "array", column), "categories"):
+        if hasattr(array, "categories"):
             return Dictionary(as_array(array.categories), np.asarray(array.codes), True)
         if column.dtype.kind not in "OU":
             return None
@@ -136,14 +138,13 @@ def as_dictionary(column: Any) -> Dictionary | None:
     return Dictionary(distinct.cast(str).to_numpy()[order], places[physical], is_ordered)
 
 
-def has_categories(column: Any) -> bool:
+def has_categories(column: UserData) -> bool:
     if library_of(column) == "pandas":
         return bool(column.dtype.name.startswith(("category", "dictionary<")))
     return (series := as_series(column)) is not None and series.dtype in (narwhals().Categorical, narwhals().Enum)
 
 
-def taken(column: Any, rows: np.ndarray) -> Any:
+def taken(column: UserData, rows: np.ndarray) -> UserData:
     """Those rows, in a column of the same kind."""
-    if library_of(column) == "pandas":
-        return getattr(column, "array", column).take(rows)
-    return column.take(rows) if library_of(column) == "pyarrow" else column[rows]
+    column = column.array if library_of(column) == "pandas" and hasattr(column, "array") else column
+    return column.take(rows) if library_of(column) in ("pandas", "pyarrow") else column[rows]

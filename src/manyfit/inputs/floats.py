@@ -1,16 +1,16 @@
 """Arguments as whole arrays of plain floats, for scoring and drawing, which need no more digits."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from manyfit.inputs.arrays import Values, as_values
+from manyfit.types import AnyArray, UserData
 
 
-def as_floats(given: Any, name: str, *, like: Any = None, axis: int | None = None) -> Any:
+def as_floats(given: UserData, name: str, *, like: AnyArray = None, axis: int | None = None) -> AnyArray:
     """NaN stands for what is missing. One series is set along `axis` of an array laid out `like` that one."""
     array = floats_of(as_values(given, name))
     if axis is not None and array.ndim == 1 and axis < like.ndim:
@@ -18,7 +18,7 @@ def as_floats(given: Any, name: str, *, like: Any = None, axis: int | None = Non
     return array
 
 
-def floats_of(values: Values) -> Any:
+def floats_of(values: Values) -> AnyArray:
     array = values.array
     if isinstance(array, jax.Array):
         return array.astype(jnp.result_type(array, float))
@@ -28,7 +28,7 @@ def floats_of(values: Values) -> Any:
     return np.where(missing, np.nan, array) if np.any(missing) else array
 
 
-def present(predictors: Sequence[Values], y: Any, axis: int | None) -> Any:
+def present(predictors: Sequence[Values], y: AnyArray, axis: int | None) -> AnyArray:
     """Where `y`, an array of floats, and every predictor has a value."""
     mask = y == y
     for values in predictors:

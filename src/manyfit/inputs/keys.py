@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Number
-from typing import Any
 
 import jax
 import numpy as np
 
 from manyfit.inputs import codes, columns
 from manyfit.inputs.labels import as_label, text_of
+from manyfit.types import Label, UserData
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,7 @@ class Keys:
     """The key of each group, in one part for each of the columns that make it up."""
 
     parts: dict[str, np.ndarray]
-    as_given: dict[str, Any]  # The same, in the types of the user's own columns.
+    as_given: dict[str, UserData]  # The same, in the types of the user's own columns.
 
     @staticmethod
     def plain(name: str, labels: np.ndarray) -> Keys:
@@ -40,7 +40,7 @@ class Keys:
         return np.fromiter(tuples, object, len(first)) if others else first
 
     @cached_property
-    def places(self) -> dict[Any, int]:
+    def places(self) -> dict[Label, int]:
         return {as_label(key): k for k, key in enumerate(self.array)}
 
     def __getitem__(self, index: np.ndarray) -> Keys:
@@ -49,7 +49,7 @@ class Keys:
             {name: columns.taken(column, index) for name, column in self.as_given.items()},
         )
 
-    def find(self, by: Any) -> np.ndarray:
+    def find(self, by: UserData) -> np.ndarray:
         """Each row's place among these keys, or -1."""
         groups = Groups.of(by)
         if groups.keys is self or _are_same_integers(groups.keys.array, self.array):
@@ -75,7 +75,7 @@ class Groups:
     codes: np.ndarray  # Each row's place among the keys; -1 for a row whose key, or any part of it, is missing.
 
     @staticmethod
-    def of(by: Any) -> Groups:
+    def of(by: UserData) -> Groups:
         """`by` is a column of keys, or a mapping or dataframe of several."""
         if isinstance(by, Groups):
             return by
@@ -110,12 +110,12 @@ def _are_same_integers(first: np.ndarray, second: np.ndarray) -> bool:
     return first.dtype == second.dtype and first.dtype.kind in "iu" and np.array_equal(first, second)
 
 
-def _has_own_type(column: Any, labels: np.ndarray) -> bool:
+def _has_own_type(column: UserData, labels: np.ndarray) -> bool:
     """Whether the column's library has a type for it that NumPy's `labels` would lose, such as categories or a zone."""
     return bool(columns.library_of(column)) and (labels.dtype.kind not in "iuf" or columns.has_categories(column))
 
 
-def _kind_of(key: Any) -> Any:
+def _kind_of(key: Label) -> object:
     """Keys of different kinds are never equal."""
     if isinstance(key, tuple):
         return tuple(map(_kind_of, key))

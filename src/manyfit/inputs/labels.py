@@ -2,15 +2,15 @@
 
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
-from typing import Any
 
 import jax
 import numpy as np
 
 from manyfit.arithmetic.times import TIME_TYPES, as_numpy_time
+from manyfit.types import Label
 
 
-def is_missing(item: Any) -> bool:
+def is_missing(item: object) -> bool:
     """None, and all that differs from itself or cannot tell: NaN, NaT and pandas' NA."""
     if item is None or item is np.ma.masked:
         return True
@@ -18,7 +18,7 @@ def is_missing(item: Any) -> bool:
     return differs is item if not isinstance(differs, bool | np.bool_) else bool(differs)
 
 
-def as_label(item: Any) -> Any:
+def as_label(item: Label) -> Label:
     """A Python value, but NumPy's for dates and durations, and None for a missing one."""
     if type(item) in (str, int):
         return item
@@ -33,12 +33,12 @@ def as_label(item: Any) -> Any:
     return _coarsest(as_numpy_time(item)) if isinstance(item, TIME_TYPES) else item
 
 
-def has_zone(item: Any) -> bool:
+def has_zone(item: object) -> bool:
     """Python counts two times of one zone as equal if their clocks agree, even in the hour that the clocks repeat."""
     return any(map(has_zone, item)) if isinstance(item, tuple) else getattr(item, "tzinfo", None) is not None
 
 
-def text_of(label: Any) -> str:
+def text_of(label: object) -> str:
     if isinstance(label, tuple):
         return ", ".join(map(text_of, label))
     if isinstance(label, float) and label.is_integer() and abs(label) < 2**53:
@@ -46,7 +46,7 @@ def text_of(label: Any) -> str:
     return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
 
 
-def listed(labels: Sequence[Any], most: int) -> str:
+def listed(labels: Sequence[Label], most: int) -> str:
     """The first `most` labels, for a message."""
     return ", ".join([*map(text_of, labels[:most]), *["…"] * (len(labels) > most)])
 
@@ -57,7 +57,7 @@ def nearest(name: str, names: Collection[str]) -> str:
     return "".join(f"; did you mean {folded[match]!r}?" for match in get_close_matches(name.casefold(), folded, 1))
 
 
-def _coarsest(time: np.datetime64 | np.timedelta64) -> Any:
+def _coarsest(time: np.datetime64 | np.timedelta64) -> np.datetime64 | np.timedelta64:
     """Equal times in different units need not hash alike."""
     units = (time.astype(f"{time.dtype.kind}8[{unit}]") for unit in ("D", "s", "ms", "us"))
     return next((coarse for coarse in units if coarse == time), time)

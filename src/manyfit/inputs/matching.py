@@ -10,13 +10,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from manyfit.inputs import columns
 from manyfit.inputs.labels import as_label, listed
 from manyfit.inputs.shapes import NO_COLUMNS
+from manyfit.types import UserData
 
 BY_POSITION = "pass .to_numpy() to match by position"
 
@@ -26,7 +26,7 @@ class Axis:
     """What one axis of an input is called, and what each place along it is. Either may be unknown."""
 
     name: Hashable | None = None
-    labels: Any = None  # An index of pandas, or a tuple.
+    labels: UserData = None  # An index of pandas, or a tuple.
 
     @property
     def is_blank(self) -> bool:
@@ -63,7 +63,7 @@ class Axis:
         return hash(self.name)
 
 
-def axes_of(given: Any) -> tuple[Axis, ...]:
+def axes_of(given: UserData) -> tuple[Axis, ...]:
     """Those of a `DataArray`, a dataframe or a series of pandas. Anything else has none."""
     if given is None or type(given) is np.ndarray:
         return ()
@@ -74,7 +74,7 @@ def axes_of(given: Any) -> tuple[Axis, ...]:
     return (Axis(), Axis(None, tuple(columns.names_in(given)))) if columns.is_frame(given) else ()
 
 
-def is_data_array(given: Any) -> bool:
+def is_data_array(given: object) -> bool:
     return hasattr(type(given), "dims") and hasattr(type(given), "variable")
 
 
@@ -93,7 +93,7 @@ def order_of(own: Axis, wanted: Axis, title: str, *, allows_more: bool = False) 
     raise ValueError(f"{title} has the labels {own.text}{along}, but needs {wanted.text}, once each; or {BY_POSITION}")
 
 
-def reordered(given: Any, axis: int, order: np.ndarray | None) -> Any:
+def reordered(given: UserData, axis: int, order: np.ndarray | None) -> UserData:
     if order is None:
         return given
     if is_data_array(given):
@@ -116,7 +116,7 @@ class Matcher:
     def axes(self) -> tuple[Axis, ...]:
         return tuple(self.known.get(k, Axis()) for k in range(min(self.known, default=0), 0))
 
-    def match(self, given: Any, title: str, *, may_move: bool = True) -> Any:
+    def match(self, given: UserData, title: str, *, may_move: bool = True) -> UserData:
         """`given`, laid out as the known axes are. What may not move is refused if it would have to."""
         if not (own := axes_of(given)):
             return given
@@ -136,7 +136,7 @@ class Matcher:
             given = reordered(given, place if is_whole else 0, order)
         return given
 
-    def match_predictors(self, x: Any, names: Collection[str], title: str = "x") -> Any:
+    def match_predictors(self, x: UserData, names: Collection[str], title: str = "x") -> UserData:
         """Of a mapping, only the predictors with those `names` are looked at."""
         if columns.is_frame(x):
             self._meet(self.rows or -1, axes_of(x)[0], title)
@@ -145,7 +145,7 @@ class Matcher:
             return self.match(x, title)
         return {name: self.match(x[name], f"{title}[{name!r}]") if name in names else x[name] for name in x}
 
-    def match_matrix(self, matrix: Any, wanted: Axis) -> tuple[Any, Axis]:
+    def match_matrix(self, matrix: UserData, wanted: Axis) -> tuple[UserData, Axis]:
         """A design matrix with the `wanted` columns last and in order, and the axis of those columns."""
         if not (own := axes_of(matrix)):
             return matrix, wanted
@@ -180,7 +180,7 @@ class Matcher:
         free = (k for k in range(-1, -len(own) - len(self.axes) - 1, -1) if k not in by_name.values())
         return [by_name[axis.name] if axis.name in by_name else next(free) for axis in own[::-1]][::-1]
 
-    def _laid_out(self, array: Any, dims: dict[int, Hashable]) -> Any:
+    def _laid_out(self, array: UserData, dims: dict[int, Hashable]) -> UserData:
         """With a length of one along each axis that it lacks."""
         places = range(min(*dims, -len(self.axes)), 0)
         names = [dims.get(k) or self.known.get(k, Axis()).name or f"axis {k}" for k in places]

@@ -1,7 +1,7 @@
 """The predictors that a basis asks for, read from what the user passed as x."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import numpy as np
 from manyfit.inputs import codes, columns
 from manyfit.inputs.arrays import Values, as_values
 from manyfit.inputs.labels import as_label, listed
+from manyfit.types import Label, UserData
 
 UNSEEN = np.inf  # The code of a value that is none of the levels.
 
@@ -18,13 +19,13 @@ class Input(NamedTuple):
     """A predictor as a basis reads it: as numbers, or as each value's place among `levels`."""
 
     name: str
-    levels: tuple[Any, ...] | None = None
+    levels: tuple[Label, ...] | None = None
 
 
 class Predictors:
     """Each is coded at most once."""
 
-    def __init__(self, x: Any, unused: Sequence[tuple[Input, frozenset[Any]]] = ()) -> None:
+    def __init__(self, x: UserData, unused: Sequence[tuple[Input, frozenset[Label]]] = ()) -> None:
         """`unused` is what an earlier `unused` gave. Those values then count as missing."""
         self.given, self.x, self._unused = x, columns.as_mapping(x), dict(unused)
         self._coded: dict[str, codes.Coded] = {}
@@ -58,7 +59,7 @@ class Predictors:
             self._coded[name] = codes.encode(given, title)
         return self._coded[name]
 
-    def unused(self, inputs: Sequence[Input]) -> tuple[tuple[Input, frozenset[Any]], ...]:
+    def unused(self, inputs: Sequence[Input]) -> tuple[tuple[Input, frozenset[Label]], ...]:
         """The values that are none of their input's levels. After a fit, they stand only in rows that it left out."""
         coded = [wanted for wanted in inputs if wanted.levels is not None and wanted.name in self._coded]
         others = (frozenset(map(as_label, self._coded[name].labels)) - set(levels or ()) for name, levels in coded)
@@ -71,10 +72,10 @@ class Predictors:
             label, known = as_label(labels[places[is_unseen][0]]), listed(wanted.levels or (), 12)
             raise ValueError(f"{self._given(wanted.name)[1]} holds {label!r}, which is not among its levels: {known}")
 
-    def _given(self, name: str) -> tuple[Any, str]:
+    def _given(self, name: str) -> tuple[UserData, str]:
         return (self.x[name], f"x[{name!r}]") if isinstance(self.x, Mapping) else (self.x, "x")
 
-    def _values(self, name: str, levels: tuple[Any, ...] | None) -> Values:
+    def _values(self, name: str, levels: tuple[Label, ...] | None) -> Values:
         given, title = self._given(name)
         if levels is None:
             return as_values(given, title)
@@ -82,7 +83,7 @@ class Predictors:
             found = jnp.select([given == level for level in levels], list(range(len(levels))), UNSEEN)
             return Values(title, jnp.where(given == given, found, np.nan))
         labels, places = self.coded(name)
-        place_of: dict[Any, float] = dict.fromkeys(self._unused.get(Input(name, levels), ()), np.nan)
+        place_of: dict[Label, float] = dict.fromkeys(self._unused.get(Input(name, levels), ()), np.nan)
         place_of |= {level: k for k, level in enumerate(levels)}
         table = np.array([*(place_of.get(as_label(label), UNSEEN) for label in labels), np.nan], np.float32)
         return Values(title, np.asarray(table[places]))

@@ -1,7 +1,7 @@
 """Lining up the arguments of a call, and saying what is wrong when they do not line up."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from manyfit import devices
 from manyfit.inputs.arrays import Values
 from manyfit.inputs.floats import as_floats
+from manyfit.types import AnyArray, UserData
 
 MOST_ROWS = 2**31 - 1  # Rows are counted in 32-bit integers.
 NO_COLUMNS = "X has no columns; to fit the mean use mf.fit with mf.poly(0)"
@@ -72,7 +73,7 @@ def align(
     return Aligned(tuple(moved[: len(predictors)]), y and next(others), weights and next(others), whole, rows, axis)
 
 
-def per_fit(given: Any, name: str, batch: tuple[int, ...], axis: int | None = None) -> Any:
+def per_fit(given: UserData, name: str, batch: tuple[int, ...], axis: int | None = None) -> AnyArray:
     """An option that is a number of at least zero, or one for each fit. A bad one among many flags its own fit.
 
     `axis` is where the caller keeps the last axis of the batch.
@@ -99,7 +100,7 @@ def with_a_row(values: Values, filler: float = np.nan) -> Values:
     return values if rows else values.holding(np.full((*front, 1, width), filler, np.float32))
 
 
-def front_axis(axis: Any, y: Values) -> int | None:
+def front_axis(axis: object, y: Values) -> int | None:
     """The user's `axis` counted from the front, or None for the default."""
     ndim = max(y.array.ndim, 1)
     if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
@@ -121,7 +122,7 @@ def _rows_last(values: Values, is_matrix: bool, axis: int | None, ndim: int) -> 
     return values.holding(array.transpose(*(k for k in range(ndim) if k != axis), axis, ndim))
 
 
-def _as_column(array: Any) -> Any:
+def _as_column(array: AnyArray) -> AnyArray:
     """With a last axis of one. JAX would copy the array for that, so NumPy does it wherever it can."""
     if isinstance(array, np.ndarray | jax.core.Tracer) or not devices.can_read_in_place(array.devices()):
         return array[..., None]
