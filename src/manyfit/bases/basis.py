@@ -131,7 +131,6 @@ def whole_number(value: object, name: str, least: int, most: int) -> int:
     """Check a static size, such as a degree."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be a whole number, got {value!r}")
-    number = value.__index__()
-    if not least <= number <= most:
+    if not least <= (number := value.__index__()) <= most:
         raise ValueError(f"{name} must be from {least} to {most}, got {number}")
     return int(number)

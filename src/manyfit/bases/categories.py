@@ -35,8 +35,6 @@ class Indicators(Transform):
     drop_first: bool = field(metadata={"static": True})
     labels: tuple[str, ...] = field(default=(), metadata={"static": True})
 
-    reads_all_digits = True
-
     def names(self, x: Column) -> tuple[str, ...]:
         return tuple(f"{x.name}[{label}]" for label in self.labels[self.drop_first :])
 

@@ -82,7 +82,7 @@ class ColumnSpec:
     def shiftable(self) -> tuple[bool, ...]:
         """For each atom, whether dividing any column by it gives another column of the model."""
         present = {(), *self.columns}
-        blocked = {a for column in self.columns for a in column if _without(column, a) not in present}
+        blocked = {a for c in self.columns for k, a in enumerate(c) if c[:k] + c[k + 1 :] not in present}
         return tuple(self.intercept and a not in blocked for a in range(len(self.atoms)))
 
     @cached_property
@@ -94,9 +94,8 @@ class ColumnSpec:
     def first_equal_product(self) -> np.ndarray:
         """For each pair of [1 | summed | y] in a triangle, the first with the same product, as x · x³ and x² · x²."""
         # y, and any column that is not a product of shifted atoms, stand as factors of their own.
-        columns = [
-            c if len(c) < 2 or all(self.shiftable[a] for a in c) else (-2 - k,) for k, c in enumerate(self.summed)
-        ]
+        shifts = self.shiftable
+        columns = [c if len(c) < 2 or all(shifts[a] for a in c) else (-2 - k,) for k, c in enumerate(self.summed)]
         firsts: dict[Monomial, int] = {}
         pairs = combinations_with_replacement([(), *columns, (-1,)], 2)
         return np.array([firsts.setdefault(tuple(sorted(a + b)), k) for k, (a, b) in enumerate(pairs)])
@@ -180,13 +179,6 @@ class ColumnSpec:
         return reduce(operator.mul, (table[level] for level in index))
 
 
-def _without(column: Monomial, atom: int) -> Monomial:
-    k = column.index(atom)
-    return column[:k] + column[k + 1 :]
-
-
 def _index_table(monomials: list[Monomial], filler: int) -> np.ndarray:
-    table = np.full((max(1, *map(len, monomials)), len(monomials)), filler, np.int32)
-    for k, monomial in enumerate(monomials):
-        table[: len(monomial), k] = monomial
-    return table
+    degree = max(1, *map(len, monomials))
+    return np.array([monomial + (filler,) * (degree - len(monomial)) for monomial in monomials], np.int32).T.copy()

@@ -1,11 +1,9 @@
 """A basis bound to the predictors of one call."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
@@ -34,7 +32,7 @@ class Design:
     steps: tuple[Step, ...] = field(metadata={"static": True})
     spec: ColumnSpec
 
-    def prepared(self, dtype: np.dtype) -> Design:
+    def prepared(self, dtype: np.dtype) -> Self:
         """A copy whose transforms are ready to evaluate in `dtype`."""
         return replace(self, transforms=tuple(t.prepared(dtype) for t in self.transforms))
 
@@ -55,10 +53,10 @@ class Plan(NamedTuple):
     def learns(self) -> bool:
         return any(transform.learns for transform in self.transforms)
 
-    def prepared(self, dtype: np.dtype) -> Plan:
+    def prepared(self, dtype: np.dtype) -> Self:
         return self._replace(transforms=tuple(transform.prepared(dtype) for transform in self.transforms))
 
-    def in_calendars(self, calendars: Sequence[str | None]) -> Plan:
+    def in_calendars(self, calendars: Sequence[str | None]) -> Self:
         """With the dates in its transforms counted as their predictors' are. Each input has a calendar, or None."""
         transforms = list(self.transforms)
         for k, (transform, step) in enumerate(zip(self.transforms, self.steps, strict=True)):

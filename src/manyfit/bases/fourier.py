@@ -26,7 +26,6 @@ class Fourier(Transform):
     period: PyTree  # With a `calendar`, the mean year of that.
     order: int = field(metadata={"static": True})
 
-    reads_all_digits = True
     is_exact = True
 
     def names(self, x: Column) -> tuple[str, ...]:

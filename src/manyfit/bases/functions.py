@@ -20,6 +20,8 @@ class Elementary(Transform):
     function: str = field(metadata={"static": True})
     factor: PyTree
 
+    reads_all_digits = False
+
     def names(self, x: Column) -> tuple[str, ...]:
         factor = shown(self.factor, "rate" if self.function == "exp" else "frequency")
         argument = x.name if factor == "1" or self.function == "log" else f"{factor}*{x.operand}"
@@ -34,8 +36,6 @@ class Hinge(Transform):
     knot: PyTree
     date: str | None = field(metadata={"static": True})
 
-    reads_all_digits = True
-
     def names(self, x: Column) -> tuple[str, ...]:
         return (f"hinge({x.name}, {self.date or shown(self.knot, 'knot')})",)
 
@@ -48,8 +48,6 @@ class Hinge(Transform):
 class Bumps(Transform):
     centers: Twofold
     width: PyTree
-
-    reads_all_digits = True
 
     def names(self, x: Column) -> tuple[str, ...]:
         return numbered("rbf", x, len(self.centers.high))
@@ -80,14 +78,13 @@ def cos(frequency: Scalar = 1, *, on: str | None = None) -> Basis:
 
 def hinge(knot: Label, *, on: str | None = None) -> Basis:
     """max(x - knot, 0): a change of slope at `knot`, which may be a date or a duration."""
-    if calendar := calendar_of(knot):
-        days = Twofold.nearest(in_days(knot, "knot"))
-        if isinstance(knot, TIME_TYPES):
-            date = str(np.datetime_as_string(np.asarray(as_numpy_time(knot)), unit="auto"))
-        else:
-            date = knot.isoformat().removesuffix("T00:00:00")
-        return Hinge(days, date, on=on, calendar=calendar)
-    return Hinge(number(knot, "knot"), None, on=on)
+    if not (calendar := calendar_of(knot)):
+        return Hinge(number(knot, "knot"), None, on=on)
+    if isinstance(knot, TIME_TYPES):
+        date = str(np.datetime_as_string(np.asarray(as_numpy_time(knot)), unit="auto"))
+    else:
+        date = knot.isoformat().removesuffix("T00:00:00")
+    return Hinge(Twofold.nearest(in_days(knot, "knot")), date, on=on, calendar=calendar)
 
 
 def rbf(centers: UserData, width: Scalar, *, on: str | None = None) -> Basis:

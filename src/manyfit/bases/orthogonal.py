@@ -19,8 +19,6 @@ class Orthogonal(Transform):
     degree: int = field(metadata={"static": True})
     bounds: Twofold | None
 
-    reads_all_digits = True
-
     def names(self, x: Column) -> tuple[str, ...]:
         return numbered(self.family, x, self.degree)
 

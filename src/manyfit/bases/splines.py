@@ -10,7 +10,7 @@ from jax import Array
 from manyfit.arithmetic.stacked import barrier
 from manyfit.arithmetic.twofold import Twofold, join
 from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, pytree, whole_number
-from manyfit.bases.transform import Sample, Transform, bounds_of, is_rising, numbered, places, reciprocal
+from manyfit.bases.transform import Sample, Transform, bounds_of, numbered, places, reciprocal
 from manyfit.types import UserData
 
 MAX_DEGREE = 10
@@ -23,8 +23,6 @@ class Spline(Transform):
     count: int = field(metadata={"static": True})  # Of inner knots.
     degree: int = field(metadata={"static": True})
     natural: bool = field(metadata={"static": True})
-
-    reads_all_digits = True
 
     def names(self, x: Column) -> tuple[str, ...]:
         return numbered("spline", x, self.count + (1 if self.natural else self.degree))
@@ -122,7 +120,7 @@ def spline(
     if not isinstance(inner.high, jax.core.Tracer):
         inner = inner[np.lexsort((inner.low[:, 0], inner.high[:, 0]))]
         if bounds and not isinstance(bounds.high, jax.core.Tracer):
-            in_order = jax.tree.map(lambda ends, within: np.concatenate([ends[:1], within, ends[1:]]), bounds, inner)
-            if not is_rising(in_order, strictly=False):
+            low, high = bounds.fractions().ravel()
+            if not all(low <= knot <= high for knot in inner.fractions().ravel()):
                 raise ValueError("the knots must lie within the bounds")
     return Spline(inner, bounds, len(inner.high), degree, bool(natural), on=on, calendar=calendar or knots_calendar)

@@ -34,6 +34,8 @@ class Term(Transform):
     traced: _Traced | None = field(default=None, metadata={"static": True})
     captured: tuple[AnyArray, ...] = ()
 
+    reads_all_digits = False
+
     def names(self, x: Column) -> tuple[str, ...]:
         return self.labels
 

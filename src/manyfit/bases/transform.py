@@ -44,7 +44,7 @@ class Transform(Basis):
     on: str | None = field(default=None, kw_only=True, metadata={"static": True})
     calendar: str | None = field(default=None, kw_only=True, metadata={"static": True})  # That of any dates in it.
 
-    reads_all_digits: ClassVar[bool] = False  # It does not round its argument first.
+    reads_all_digits: ClassVar[bool] = True  # False if `evaluate` ignores the low part of its argument.
     is_exact: ClassVar[bool] = False  # `exactly` goes beyond `evaluate`.
 
     def __setstate__(self, state: dict[str, object]) -> None:
@@ -139,17 +139,9 @@ def bounds_of(given: UserData) -> tuple[Twofold | None, str | None]:
     if given is None:
         return None, None
     bounds, calendar = places(given, "bounds")
-    if len(bounds.high) != 2 or not is_rising(bounds):
+    if len(bounds.high) != 2 or not (isinstance(bounds.high, jax.core.Tracer) or np.less(*bounds.fractions())):
         raise ValueError(f"bounds must be a pair (low, high) with low < high, got {given!r}")
     return bounds, calendar
-
-
-def is_rising(values: Twofold, *, strictly: bool = True) -> bool:
-    """Traced values are taken to be."""
-    if isinstance(values.high, jax.core.Tracer):
-        return True
-    steps = np.diff(values.high, axis=0) + np.diff(values.low, axis=0)
-    return bool((steps > 0).all() if strictly else (steps >= 0).all())
 
 
 def numbered(function: str, x: Column, count: int) -> tuple[str, ...]:

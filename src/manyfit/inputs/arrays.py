@@ -131,20 +131,19 @@ def _from_objects(array: np.ndarray, name: str) -> Values:
     if any(issubclass(kind, str | bytes) for kind in set(map(type, array.flat))):
         raise _text_error(array.flat, name)
     items = [None if is_missing(item) else item for item in np.ma.filled(array, np.nan).flat]
-    if any(isinstance(item, times.TIME_TYPES) for item in items):
-        if not all(item is None or isinstance(item, times.TIME_TYPES) for item in items):
+    present = [item for item in items if item is not None]
+    if any(isinstance(item, times.TIME_TYPES) for item in present):
+        if not all(isinstance(item, times.TIME_TYPES) for item in present):
             raise TypeError(f"{name} mixes dates or durations with other values")
         converted = [None if item is None else times.as_numpy_time(item) for item in items]
-        kinds = {type(time) for time in converted if time is not None}
-        if len(kinds) > 1:
+        if len(kinds := {type(time) for time in converted if time is not None}) > 1:
             raise TypeError(f"{name} mixes dates with durations")
         return as_values(np.array(converted, kinds.pop()).reshape(array.shape), name)
-    if calendar := times.calendar_of(next((item for item in items if item is not None), None)):
-        dates = [item for item in items if item is not None]
-        if {getattr(date, "calendar", None) for date in dates} != {calendar}:
+    if calendar := times.calendar_of(next(iter(present), None)):
+        if {getattr(date, "calendar", None) for date in present} != {calendar}:
             raise TypeError(f"{name} mixes dates with other values, or with dates of another calendar")
         ticks = np.full(len(items), np.iinfo(np.int64).min)  # As NaT is.
-        ticks[[item is not None for item in items]] = times.cftime_ticks(dates)
+        ticks[[item is not None for item in items]] = times.cftime_ticks(present)
         return Values(name, ticks.reshape(array.shape), times.MICROSECOND, calendar)
     pairs = np.array([_as_pair(item, name) for item in items], np.complex128).reshape(array.shape)
     return Values(name, pairs if pairs.imag.any() else pairs.real.copy())

@@ -53,9 +53,8 @@ def stable_order(codes: np.ndarray) -> np.ndarray:
 def _as_array(given: UserData) -> np.ndarray:
     if not isinstance(given, list | tuple):
         return columns.as_array(given)
-    if given and all(isinstance(item, tuple) for item in given):
-        return np.fromiter(given, object)
-    return np.asarray(given, object)  # NumPy would turn a NaN among texts into "nan".
+    # As objects: otherwise NumPy would turn a NaN among texts into "nan", and tuples into an axis.
+    return np.fromiter(given, object) if all(isinstance(item, tuple) for item in given) else np.asarray(given, object)
 
 
 def _of_numbers(values: np.ndarray) -> Coded:

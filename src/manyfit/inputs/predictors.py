@@ -52,9 +52,8 @@ class Predictors:
     def coded(self, name: str) -> codes.Coded:
         given, title = self._given(name)
         if isinstance(given, jax.core.Tracer):
-            raise TypeError(
-                f"{title} is traced, so its levels cannot be found; pass them, as in categorical([0, 1, 2])"
-            )
+            cure = "pass them, as in categorical([0, 1, 2])"
+            raise TypeError(f"{title} is traced, so its levels cannot be found; {cure}")
         if name not in self._coded:
             self._coded[name] = codes.encode(given, title)
         return self._coded[name]
