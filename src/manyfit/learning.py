@@ -30,7 +30,7 @@ from manyfit.runtime.backend import Task
 from manyfit.runtime.choice import choose_for
 from manyfit.types import AnyArray, Label
 
-CHUNK_VALUES = 2**18
+CHUNK_VALUES = 2**18  # How many values `in_use` reads before it checks whether it can stop.
 
 
 def plan_for(
@@ -41,7 +41,7 @@ def plan_for(
     axis: int | None,
     groups: Groups | None = None,
 ) -> tuple[Plan, list[Values]]:
-    """The plan with all that it learns, and its inputs. One that was made before is only checked."""
+    """The plan with its levels, knots and bounds learned, and its inputs. An existing `Plan` is only checked."""
     learned: dict[str, tuple[Label, ...]] = {}
 
     def levels_of(name: str) -> tuple[Label, ...]:
@@ -74,7 +74,7 @@ def plan_for(
 
 
 def fixed_plan(basis: Basis | None, names: Sequence[str] | None, user: str) -> Plan:
-    """For a `user` that never sees all the rows at once. With no `names`, any predictor will do."""
+    """A plan for a caller (`user`) that never sees all rows at once. With no `names`, any predictor will do."""
 
     def refuse(_: str) -> NoReturn:
         raise ValueError(
@@ -115,7 +115,7 @@ def in_use(shape: tuple[int, ...], aligned: Aligned) -> AnyArray:
 
     if xp is jnp or 0 not in across:
         return within(slice(None))
-    # Where fits share the array, the first few usually settle it.
+    # Where fits share the array, the first few fits usually use every row, so the rest need not be read.
     used, step = np.zeros(shape, bool), max(1, CHUNK_VALUES // max(prod(whole[1:]), 1))
     for start in range(0, whole[0], step):
         if (used := used | within(slice(start, start + step))).all():
@@ -136,9 +136,9 @@ def _argument(plan: Plan, k: int, aligned: Aligned) -> Values:
     predictors = aligned.predictors[: len(plan.inputs)]
     backend, so_far = choose_for(so_far, [values.array for values in predictors])
     batch = np.broadcast_shapes(*(values.array.shape[:-2] for values in predictors))
-    readings = [backend.reading(shapes.with_a_row(values), batch) for values in predictors]
+    encoded = [backend.reading(shapes.with_a_row(values), batch) for values in predictors]
     design = Design(so_far.transforms, so_far.steps, None)  # type: ignore[arg-type]
-    task = Task(_last_output, (design, readings), 8 * (aligned.rows + 1) * (len(readings) + k + 1))
+    task = Task(_last_output, (design, encoded), 8 * (aligned.rows + 1) * (len(encoded) + k + 1))
     return Values("x", backend.deliver(backend.run([task], prod(batch)), batch)[..., : aligned.rows, None])
 
 

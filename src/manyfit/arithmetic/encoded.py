@@ -23,9 +23,9 @@ class Unit:
     wide: bool = False  # The values carry more digits than `dtype`.
     tick: Fraction | None = None  # Days per stored value, for dates and durations.
     calendar: str | None = None  # For dates.
-    is_whole: bool = False  # They are wide integers, so an origin must be a whole number too.
-    error: float = 0  # Relative to the numbers that the promise is about, where they were computed in float32.
-    coarseness: float = 1  # The machine epsilon of the floats that were given over that of `dtype`, if it is larger.
+    is_whole: bool = False  # The values are wide integers, so an origin must be a whole number too.
+    error: float = 0  # The relative error that the values already carry, as a response computed in float32 does.
+    coarseness: float = 1  # The given floats' machine epsilon over that of `dtype`, and at least 1.
 
     @property
     def scale(self) -> float:
@@ -34,11 +34,12 @@ class Unit:
     @property
     def relative_precision(self) -> float:
         """The relative rounding error of a value, in machine epsilons of `dtype`."""
+        # A wide value is read as a pair of floats. An operation on pairs errs by a few eps²; 16 allows for several.
         return 16 * float(np.finfo(self.dtype).eps) if self.wide else 1.0
 
     @property
     def noise(self) -> float:
-        """As `relative_precision`, but in the type that was given. It decides when a predictor is constant."""
+        """The rounding error of the given type, in the same epsilons. A predictor that varies less is constant."""
         return self.relative_precision * self.coarseness
 
     def scaled(self, ticks: Twofold) -> Twofold:
@@ -113,7 +114,7 @@ class EncodedArray:
         difference = (values - origin.astype(values.dtype)).astype(dtype)
         if values.dtype.kind == "f":
             return difference
-        rough = self.rounded() - origin  # This neither wraps around nor overlooks a missing value.
+        rough = self.rounded() - origin  # Unlike the integer difference, this cannot wrap around or hide a NaT.
         return jnp.where(abs(rough) < float(np.iinfo(values.dtype).max // 2), difference, rough)
 
 

@@ -8,13 +8,13 @@ from manyfit.arithmetic.twofold import bits_of
 
 
 def smallest(values: Array, rank: Array) -> Array:
-    """For each of `values`, (fits, rows), the one with `rank` others below it.
+    """For each fit of `values`, (fits, rows), the value that has `rank` others below it.
 
-    A threshold is built from its highest bit down, until exactly that many lie below it.
+    This is radix selection: a threshold is built from its highest bit down, until `rank` values lie below it.
     """
     bits = bits_of(values)
     info = jnp.iinfo(bits.dtype)
-    keys = barrier(jnp.where(bits < 0, bits ^ info.max, bits))  # These are ordered as the values are.
+    keys = barrier(jnp.where(bits < 0, bits ^ info.max, bits))  # Integers that sort as the floats do.
 
     def count_below(threshold: Array) -> Array:
         return (keys < threshold[:, None]).sum(-1, dtype=keys.dtype)
@@ -35,7 +35,7 @@ def smallest(values: Array, rank: Array) -> Array:
 
 
 def median(values: Array, count: Array) -> Array:
-    """Of the `count` finite values in each of (fits, rows). The others must be +inf."""
+    """Each fit's median of its `count` finite values, in (fits, rows). Rows that are not in use must hold +inf."""
     upper = smallest(values, count // 2)
     is_below = values < upper[:, None]
     lower = jnp.where(is_below, values, -jnp.inf).max(-1)

@@ -15,7 +15,7 @@ from jax import Array, lax
 from manyfit.arithmetic.twofold import bits_of
 
 Tree = TypeVar("Tree")
-# Above these sizes a tuned product for each fit beats plain loops: across memory, and along it.
+# Sums longer than these are faster as a matrix product per fit: `multiply` sums across memory, the other along it.
 LARGE, LARGE_ALONG_MEMORY = 32, 96
 
 
@@ -25,7 +25,7 @@ def barrier(value: Tree) -> Tree:
 
 
 def in_vectors(array: Array) -> Array:
-    """The same values. The compiler copies short rows a number at a time, unless it has something to do to them."""
+    """`array` unchanged, but copied with vector instructions: a plain copy of short rows goes a number at a time."""
     return jnp.where(array == array, array, np.nan) if array.dtype.kind == "f" else array
 
 
@@ -79,7 +79,7 @@ def _as_matrices(left: Array, right: Array) -> Array:
 
 
 def join_fits_last(parts: Sequence[Array]) -> Array:
-    """Vectors of (k, fits) end to end. One that all fits share, of (k, 1), is repeated."""
+    """Concatenate vectors of (k, fits). A vector that all fits share, of (k, 1), is repeated."""
     fits = jnp.broadcast_shapes(*(part.shape[1:] for part in parts))
     return lax.concatenate([lax.broadcast_in_dim(part, (len(part), *fits), (0, 1)) for part in parts], 0)
 
@@ -90,7 +90,7 @@ def diagonal(matrix: Array) -> Array:
 
 
 def take(array: Array, index: np.ndarray, axis: int = 0) -> Array:
-    """With no check: every index must be in range, and none negative."""
+    """`jnp.take` with no bounds check: every index must be in range, and none negative."""
     where = (*[slice(None)] * axis, index.astype(np.int32))
     return array.at[where].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
@@ -107,8 +107,8 @@ def index_of(like: Array, axis: int = 0) -> Array:
 def inverse_factor(gram: Array) -> Array:
     """The inverse F of the upper Cholesky factor, so that F Fᵀ inverts `gram`.
 
-    Each step of the elimination frees a row above the diagonal, where the inverse then grows.
-    Adding 1 to the pivot clears that row in the same update; a diagonal of about 1 makes this harmless.
+    As in the sweep operator (Goodnight 1979), each step of the elimination frees a row, where the inverse then grows.
+    Adding 1 to the pivot clears that row in the same update. A diagonal scaled to about 1 makes that harmless.
     """
 
     def eliminate(k: Array, matrix: Array) -> Array:

@@ -59,19 +59,19 @@ def as_numpy_time(value: Time) -> np.datetime64 | np.timedelta64:
 
 
 def calendar_of(value: object) -> str | None:
-    """That of a date, or None for anything else."""
+    """The calendar of a date, or None for anything that is not a date."""
     if type(value).__module__.startswith("cftime") and hasattr(value, "calendar"):
         return str(value.calendar)
     return GREGORIAN if isinstance(value, TIME_TYPES) and isinstance(as_numpy_time(value), np.datetime64) else None
 
 
 def count_alike(calendar: str | None, other: str | None) -> bool:
-    """The standard calendar names the days before 1582 otherwise than NumPy does, but counts the same days."""
+    """Whether two calendars number the days alike. "standard" and NumPy's differ only in early dates' names."""
     return calendar == other or {calendar, other} == {GREGORIAN, "standard"}
 
 
 def is_duration(value: object) -> bool:
-    """Text is taken for one, and `in_days` says so if it is not."""
+    """Any text counts as a duration here; `in_days` refuses text that is not one."""
     return isinstance(value, str | np.timedelta64 | datetime.timedelta)
 
 

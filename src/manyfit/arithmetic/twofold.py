@@ -1,4 +1,4 @@
-"""Numbers held as the sum of two floats, for twice the digits ("double-double").
+"""Numbers held as the sum of two floats, for twice the digits: double-double arithmetic (Dekker 1971).
 
 The compiler fuses multiplications with additions and folds constants, which breaks the textbook
 formulas. Here every product that must be exact is of two half-length numbers, so fusing changes
@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -71,7 +72,7 @@ class Twofold:
         return _normalised(product.high, product.low + self.low * other)
 
     def minus_product(self, a: Twofold, b: Array) -> Twofold:
-        """`self - a * b` in fewer steps, for inner loops. No operand may be a compile-time constant."""
+        """`self - a * b` in fewer steps, by Knuth's two-sum. No operand may be a compile-time constant."""
         product = exact_product(a.high, b)
         total = self.high - product.high
         back = total - self.high
@@ -107,12 +108,14 @@ def matrix_product(left: Twofold, right: Twofold) -> Twofold:
 
 
 def exact_sum(a: AnyArray, b: AnyArray) -> Twofold:
+    """a + b and its rounding error, by Dekker's fast two-sum with the larger operand put first."""
     a_leads = abs(a) >= abs(b)
-    where: Callable[..., AnyArray] = np.where if isinstance(a_leads, np.ndarray) else jnp.where
-    return _normalised(where(a_leads, a, b), where(a_leads, b, a))
+    xp: ModuleType = np if isinstance(a_leads, np.ndarray) else jnp
+    return _normalised(xp.where(a_leads, a, b), xp.where(a_leads, b, a))
 
 
 def exact_product(a: AnyArray, b: AnyArray) -> Twofold:
+    """a · b and its rounding error, by Dekker's product of half-length parts."""
     (a1, a2), (b1, b2) = _halves(a), _halves(b)
     leading = _normalised(a1 * b1, a1 * b2 + a2 * b1)
     return Twofold(leading.high, leading.low + a2 * b2)
@@ -148,7 +151,7 @@ def _normalised(large: Array, small: Array) -> Twofold:
 
 
 def _halves(value: Array) -> tuple[Array, Array]:
-    """Round to the upper half of the significand, on the bit pattern, and keep the rest too."""
+    """Split into two floats of half the digits each. Bits are masked, since Veltkamp's product could be fused."""
     value = jnp.asarray(value)
     dropped = jnp.finfo(value.dtype).nmant // 2 + 1
     rounded = (bits_of(value) + (1 << dropped - 1)) & -(1 << dropped)

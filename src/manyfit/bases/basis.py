@@ -40,7 +40,7 @@ class Scope(Protocol):
         """The column that `on` names."""
 
     def coded(self, on: str | None, levels: tuple[Label, ...] | None) -> tuple[Column, tuple[Label, ...]]:
-        """A column of each row's place among the levels, and those: the given ones, or else the data's."""
+        """The column of each row's place among the levels, and the levels: `levels` if given, else the data's."""
 
     def outputs(self, transform: Basis, argument: Column) -> tuple[Column, ...]:
         """The columns that a transform makes of `argument`."""

@@ -29,7 +29,7 @@ class Categorical(Basis):
 
 @pytree
 class Indicators(Transform):
-    """Its argument is each row's place among the levels."""
+    """One column of zeros and ones for each level. The argument is each row's place among the levels."""
 
     count: int = field(metadata={"static": True})
     drop_first: bool = field(metadata={"static": True})
@@ -39,7 +39,7 @@ class Indicators(Transform):
         return tuple(f"{x.name}[{label}]" for label in self.labels[self.drop_first :])
 
     def prepared(self, dtype: np.dtype) -> Transform:
-        """Without the labels, so that other levels compile nothing."""
+        """A copy without the labels, so that data with other levels reuse the compiled program."""
         return Indicators(self.count, self.drop_first)
 
     def evaluate(self, x: Twofold) -> Array:

@@ -26,20 +26,20 @@ Monomial = tuple[int, ...]
 class Atom(NamedTuple):
     source: int
     unit: Unit
-    transform: int | None = None  # Which transform makes it.
+    transform: int | None = None  # The index of the transform that makes the atom; None for a predictor.
     reads_all_digits: bool = True
-    is_exact: bool = False  # The promise is about its exact value, not that value as a float64.
+    is_exact: bool = False  # Accuracy is judged against the atom's exact value, not against that value as a float64.
 
     @property
     def is_rounded(self) -> bool:
-        """Whether evaluating it in the working precision errs from what the promise is about."""
+        """Whether the atom, in the working precision, differs from the value that accuracy is judged against."""
         return self.is_exact or (self.transform is not None and self.unit.dtype == np.float32)
 
 
 class Expansion(NamedTuple):
     """Some rows of the map to reported coefficients, as `factor * Π origins[atoms]`."""
 
-    # Indexes are 32-bit: JAX remembers what it made of an array, and it is used with 64-bit types and without.
+    # Indexes are 32-bit because JAX caches its conversion of an array, and these serve with x64 both on and off.
     rows: np.ndarray  # (r,): the rows that differ from the identity's.
     factor: np.ndarray  # (r, size)
     atoms: np.ndarray  # (degree, r, size), into the origins with a 1 appended.
@@ -53,7 +53,7 @@ class ColumnSpec:
     intercept: bool
     predictors: int  # How many of the sources are predictors.
     response: Unit
-    coarseness: float = 1  # That of the coarsest predictor; see `Unit`.
+    coarseness: float = 1  # The largest `Unit.coarseness` among the predictors.
 
     @property
     def dtype(self) -> np.dtype:
@@ -87,12 +87,12 @@ class ColumnSpec:
 
     @cached_property
     def summed(self) -> tuple[Monomial, ...]:
-        """The columns, then each atom that is no column: error bounds need the spread of all."""
+        """The columns, then each atom that is no column: error bounds need the spread of every atom."""
         return self.columns + tuple((a,) for a in range(len(self.atoms)) if (a,) not in self.columns)
 
     @cached_property
     def first_equal_product(self) -> np.ndarray:
-        """For each pair of [1 | summed | y] in a triangle, the first with the same product, as x · x³ and x² · x²."""
+        """For each upper entry of the Gram matrix of [1 | summed | y], the first equal one: x · x³ for x² · x²."""
         # y, and any column that is not a product of shifted atoms, stand as factors of their own.
         shifts = self.shiftable
         columns = [c if len(c) < 2 or all(shifts[a] for a in c) else (-2 - k,) for k, c in enumerate(self.summed)]
@@ -108,7 +108,7 @@ class ColumnSpec:
     @cached_property
     def rounded(self) -> tuple[bool, ...]:
         """For each atom, whether it errs when it is evaluated or shifted in the working precision."""
-        # An origin in ticks is inexact in days, which only an intercept can make up for.
+        # An origin in ticks is rounded when converted to days, and only an intercept can absorb that error.
         return tuple(atom.is_rounded or (atom.unit.scale != 1 and not self.intercept) for atom in self.atoms)
 
     @property

@@ -40,7 +40,7 @@ class Design:
 class Plan(NamedTuple):
     """What a basis asks for."""
 
-    inputs: tuple[Input, ...]  # Those in use, in the order of their sources.
+    inputs: tuple[Input, ...]  # The inputs in use, in the order of their sources.
     columns: tuple[Column, ...]
     transforms: tuple[Transform, ...] = ()
     steps: tuple[Step, ...] = ()
@@ -57,7 +57,7 @@ class Plan(NamedTuple):
         return self._replace(transforms=tuple(transform.prepared(dtype) for transform in self.transforms))
 
     def in_calendars(self, calendars: Sequence[str | None]) -> Self:
-        """With the dates in its transforms counted as their predictors' are. Each input has a calendar, or None."""
+        """A copy whose transforms count dates as their predictors do. `calendars` has each input's, or None."""
         transforms = list(self.transforms)
         for k, (transform, step) in enumerate(zip(self.transforms, self.steps, strict=True)):
             calendar = calendars[step.argument[0]] if step.argument[0] < len(calendars) else None
@@ -93,7 +93,7 @@ def _column_spec(
     response: Unit,
     intercept: bool,
 ) -> ColumnSpec:
-    """Calls that are alike get the same object, which has worked its properties out already."""
+    """Cached, so that similar calls share one `ColumnSpec` and the properties that it has computed."""
     sources = [Atom(k, unit) for k, unit in enumerate(units)]
     for k, (width, reads_all_digits, is_exact) in enumerate(traits):
         made = range(len(sources), len(sources) + width)
@@ -123,7 +123,7 @@ def plan(basis: Basis | None, predictors: Sequence[str], levels_of: Callable[[st
     """
     if basis is None:
         return plan_linear(tuple(predictors))
-    # A first round finds the inputs in use. With only those, the sources are numbered as the arrays will be.
+    # A first round finds the inputs in use. A second, with only those inputs, numbers the sources for good.
     found = _Scope(tuple(predictors), cache(levels_of), [], first_output=MAX_COLUMNS**2)
     factors = [c.sources for c in require_basis(basis, "basis").columns(found)] + [s.argument for s in found.steps]
     in_use = [found.inputs[source] for source in {s for product in factors for s in product if s < found.first_output}]
@@ -134,7 +134,7 @@ def plan(basis: Basis | None, predictors: Sequence[str], levels_of: Callable[[st
 
 
 def names_in(basis: Basis | Plan | None) -> list[str]:
-    """The predictors that it names. A basis that names none reads all that there are."""
+    """The predictors that `basis` names. A basis that names none reads all that there are."""
     if isinstance(basis, Plan):
         return list(basis.predictors)
     parts = jax.tree.leaves(basis, is_leaf=lambda part: hasattr(part, "on"))

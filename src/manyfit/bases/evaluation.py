@@ -33,15 +33,15 @@ class Sized(NamedTuple):
         return Sized(self.values[..., index, :], self.size[..., index, :])
 
 
-def sized(reading: EncodedArray) -> Sized:
-    values = reading.exact()
-    return Sized(values, reading.unit.noise * abs(values.high))
+def sized(encoded: EncodedArray) -> Sized:
+    values = encoded.exact()
+    return Sized(values, encoded.unit.noise * abs(values.high))
 
 
-def _as_argument(reading: EncodedArray) -> Sized:
-    """In float32 a transform's size also bounds the error of evaluating it, which coarser input does not add to."""
-    is_single = reading.unit.dtype == np.float32
-    return sized(replace(reading, unit=replace(reading.unit, coarseness=1)) if is_single else reading)
+def _as_argument(encoded: EncodedArray) -> Sized:
+    """In float32 an output's size also bounds the error of evaluating it, so the input's coarseness is left out."""
+    is_single = encoded.unit.dtype == np.float32
+    return sized(replace(encoded, unit=replace(encoded.unit, coarseness=1)) if is_single else encoded)
 
 
 def apply_transforms(
@@ -49,7 +49,7 @@ def apply_transforms(
 ) -> list[Sized]:
     """The outputs of each transform. Without `with_sizes`, their sizes leave out the rounding of their inputs.
 
-    Unless its input is stored a transform may not be vectorised. Unless its output is, it is repeated at each use.
+    The barrier before a transform lets it be vectorised. The barrier after keeps it from being repeated at each use.
     """
     sources = [_as_argument(barrier(predictor)) for predictor in predictors] if design.transforms else []
     outputs = []
@@ -67,7 +67,7 @@ def apply_transforms(
 def atoms_of(
     spec: ColumnSpec, predictors: Sequence[EncodedArray], outputs: Sequence[Array], widest: int
 ) -> list[EncodedArray]:
-    """The atoms in order. Those of a plain layout of over `widest` columns stay in whole pieces."""
+    """The atoms in order, one to an array; but a plain spec of over `widest` columns keeps its arrays whole."""
     pieces = [*predictors, *(EncodedArray(values, Unit(values.dtype)) for values in outputs)]
     whole = spec.is_plain and spec.size > widest
     wanted = {atom.source for atom in spec.atoms}

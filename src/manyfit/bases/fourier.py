@@ -16,14 +16,14 @@ from manyfit.bases.transform import Scalar, Transform, positive, shown
 from manyfit.types import PyTree
 
 TAU = Fraction("6.283185307179586476925286766559005768394")
-# sin(2πt) / t as a series in t², for |t| <= 1/4. The last term is below 1e-33.
+# sin(2πt) / t as a series in t², for |t| <= 1/4. The last term is below 1e-33, less than float64's eps².
 SERIES = [(-1) ** k * TAU ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(18)]
-TERMS_FOR_ONE_FLOAT = 12
+TERMS_FOR_ONE_FLOAT = 12  # The first term left out is below 1e-20, far less than float64's eps.
 
 
 @pytree
 class Fourier(Transform):
-    period: PyTree  # With a `calendar`, the mean year of that.
+    period: PyTree  # If `calendar` is set, the mean year of that calendar, in days.
     order: int = field(metadata={"static": True})
 
     is_exact = True
@@ -57,7 +57,7 @@ class Fourier(Transform):
         return np.repeat(np.arange(1, self.order + 1), 2).astype(dtype)[:, None]
 
     def _turns(self, x: Twofold) -> Twofold:
-        """For each column the t in [-1/4, 1/4] of which it is sin(2πt)."""
+        """For each column, the t in [-1/4, 1/4] for which the column equals sin(2πt). A cosine leads by 1/4."""
         lead = np.tile([0.25, 0], self.order).astype(x.high.dtype)[:, None]
         periods = x / self.period
         fraction = exact_sum(periods.high - jnp.round(periods.high), periods.low - jnp.round(periods.low))

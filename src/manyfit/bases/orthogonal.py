@@ -38,6 +38,7 @@ class Orthogonal(Transform):
             before, now = last_two
             return (now, z * now + share * (z * now - before)), now
 
+        # Both three-term recurrences are P[k+1] = z P[k] + share · (z P[k] - P[k-1]); Chebyshev's share is 1.
         degrees = np.arange(1, self.degree + 1, dtype=z.dtype)
         shares = degrees / (degrees + (self.family == "legendre"))
         _, columns = lax.scan(next_degree, (jnp.ones_like(z), z), shares, unroll=self.degree <= 8)

@@ -4,7 +4,7 @@ from dataclasses import field
 
 from manyfit.bases.basis import Basis, Column, Scope, pytree, whole_number
 
-MAX_DEGREE = 50  # Powers are dependent to within rounding some way below this.
+MAX_DEGREE = 50  # The powers are already dependent, to within rounding, at lower degrees.
 
 
 @pytree

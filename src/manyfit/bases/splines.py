@@ -13,14 +13,14 @@ from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, pytree, whole_number
 from manyfit.bases.transform import Sample, Transform, bounds_of, numbered, places, reciprocal
 from manyfit.types import UserData
 
-MAX_DEGREE = 10
+MAX_DEGREE = 10  # The recurrence is unrolled, so every degree adds to the compile time.
 
 
 @pytree
 class Spline(Transform):
-    knots: Twofold | None  # The inner ones.
+    knots: Twofold | None  # The inner knots.
     bounds: Twofold | None
-    count: int = field(metadata={"static": True})  # Of inner knots.
+    count: int = field(metadata={"static": True})  # The number of inner knots.
     degree: int = field(metadata={"static": True})
     natural: bool = field(metadata={"static": True})
 
@@ -59,7 +59,7 @@ class Spline(Transform):
             # No curvature at a bound ties the outermost coefficient to the next two.
             share = distances[..., :1, :] * reciprocal(distances[..., 1:2, :])
             columns += jnp.where(inward == 1, outer + share * outer, 0) - jnp.where(inward == 2, share * outer, 0)
-            # Beyond it the spline is a line, whose slope is the difference of those two over their span.
+            # Beyond the bound the spline is a line. Its slope is the difference of two coefficients over their span.
             # Each knot on the bound makes one more B-spline vanish, so that a pair further in sets the slope.
             further = distances[..., 1:, :]
             first = 1 + (further <= 0).sum(-2, keepdims=True)
@@ -68,7 +68,7 @@ class Spline(Transform):
         return columns
 
     def _b_splines(self, past: Array, from_low: Array, from_high: Array) -> Array:
-        """By the recurrence of Cox and de Boor, from x less each knot. The outer pieces go on beyond the bounds."""
+        """The Cox-de Boor recurrence. `past` is x less each knot. The outer pieces go on beyond the bounds."""
         has_begun = (past[..., :-1, :] >= 0) | (from_low[..., :-1, :] <= 0)
         splines = barrier((has_begun & ((past[..., 1:, :] < 0) | (from_high[..., 1:, :] >= 0))).astype(past.dtype))
         for k in range(1, self.degree + 1):

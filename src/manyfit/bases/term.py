@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class _Traced:
-    """What a function computed when it was traced. Equal ones share a compiled program."""
+    """What a function computed when it was traced. Terms with equal traces share a compiled program."""
 
     function: Callable[[Array], PyTree]
     text: str
@@ -55,7 +55,7 @@ class Term(Transform):
         return Term(self.function, self.labels, traced, tuple(closed.consts), on=self.on)
 
     def evaluate(self, x: Twofold) -> Array:
-        from jax.extend import core  # It takes a quarter of our time to import.
+        from jax.extend import core  # At the top, this would be a quarter of the time to import manyfit.
 
         assert self.traced is not None
         function = core.jaxpr_as_fun(core.ClosedJaxpr(self.traced.jaxpr, self.captured))

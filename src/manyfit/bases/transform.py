@@ -28,10 +28,10 @@ class Sample(Protocol):
     """The values of a transform's argument in the rows that some fit of the call uses."""
 
     def bounds(self) -> Twofold:
-        """The least and the greatest, as (2, 1)."""
+        """The least and the greatest value, as (2, 1)."""
 
     def quantiles(self, count: int, bounds: Twofold) -> Twofold:
-        """That many, evenly spaced in rank, of the values within `bounds`; as (count, 1)."""
+        """`count` quantiles, evenly spaced in rank, of the values within `bounds`; as (count, 1)."""
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,13 @@ class Transform(Basis):
     """
 
     on: str | None = field(default=None, kw_only=True, metadata={"static": True})
-    calendar: str | None = field(default=None, kw_only=True, metadata={"static": True})  # That of any dates in it.
+    calendar: str | None = field(default=None, kw_only=True, metadata={"static": True})  # For fields that are dates.
 
     reads_all_digits: ClassVar[bool] = True  # False if `evaluate` ignores the low part of its argument.
-    is_exact: ClassVar[bool] = False  # `exactly` goes beyond `evaluate`.
+    is_exact: ClassVar[bool] = False  # True if `exactly` gives more digits than `evaluate`.
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        """Accumulator pickles of format 1 say only whether it has dates, and those were NumPy's."""
+        """Accumulator pickles of format 1 have `dated` in place of `calendar`. Their dates were all NumPy's."""
         if "dated" in state:
             state["calendar"] = GREGORIAN if state.pop("dated") else None
         vars(self).update(state)
@@ -70,7 +70,7 @@ class Transform(Basis):
 
     @property
     def learns(self) -> bool:
-        """Whether it must see the data, through `learned`, before it can be evaluated."""
+        """Whether the transform must see the data, through `learned`, before it can be evaluated."""
         return False
 
     def learned(self, sample: Sample) -> Transform:
@@ -149,7 +149,7 @@ def numbered(function: str, x: Column, count: int) -> tuple[str, ...]:
 
 
 def reciprocal(width: Array) -> Array:
-    """Zero for a width of zero, as tied knots or a constant predictor give."""
+    """1 / width, but zero for a width of zero, which tied knots or a constant predictor give."""
     return jnp.where(width > 0, 1 / jnp.where(width > 0, width, 1), 0)
 
 

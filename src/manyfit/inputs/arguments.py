@@ -17,9 +17,9 @@ class Matched(NamedTuple):
     x: UserData
     y: UserData
     options: dict[str, UserData]
-    axes: tuple[Axis, ...] = ()  # The last ones of y, as far as any input has labels for them.
-    rows: int = -1  # That of the observations, counted from the end.
-    columns: Axis = Axis()  # Of a design matrix.
+    axes: tuple[Axis, ...] = ()  # The last axes of y, as many as any input has labels for.
+    rows: int = -1  # The axis of the observations, counted from the end.
+    columns: Axis = Axis()  # The columns of a design matrix.
 
 
 def matched(
@@ -67,12 +67,12 @@ def match_keys(matcher: Matcher, by: UserData) -> UserData:
 
 
 def of_batch(axes: tuple[Axis, ...], rows: int) -> tuple[Axis, ...]:
-    """Without the axis of the observations."""
+    """`axes` without the axis of the observations."""
     return tuple(axis for place, axis in enumerate(axes, -len(axes)) if place != rows)
 
 
 def for_each_fit(given: UserData, name: str, axes: tuple[Axis, ...], keys: Keys | None = None) -> UserData:
-    """An option with a value for each fit, such as a penalty. Any `keys` are those of a first axis, before `axes`."""
+    """Match an option with a value for each fit, such as a penalty. `keys` label a first axis, before `axes`."""
     if not (own := axes_of(given)):
         return given
     if keys is not None:
@@ -84,7 +84,7 @@ def for_each_fit(given: UserData, name: str, axes: tuple[Axis, ...], keys: Keys 
 
 
 def names_in_use(x: UserData, read: Collection[str]) -> Collection[str]:
-    """Those of a mapping's predictors that the basis reads."""
+    """The names in a mapping `x` that the basis reads: all of them, if the basis names none."""
     if not isinstance(x, Mapping):
         return ()
     return [name for name in read if name in x] or list(x)
@@ -113,7 +113,7 @@ def _with_all_dims(y: UserData, parts: list[UserData], matrix: UserData, options
     """
     all_dims = [list(part.dims) for part in parts if is_data_array(part) and part is not y]
     if is_data_array(matrix) and (others := [name for name in matrix.dims if name not in y.dims]):
-        all_dims[0].remove(others[-1])  # That of its columns.
+        all_dims[0].remove(others[-1])  # The dimension of the matrix's columns.
     if "axis" not in options:
         along = next((dims[0] for dims in all_dims if len(dims) == 1 and dims[0] in y.dims), None)
         options["axis"] = -1 if along is None or along == y.dims[-1] else y.dims.index(along)

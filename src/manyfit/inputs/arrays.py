@@ -89,7 +89,7 @@ def _stack(items: Sequence[UserData], name: str) -> AnyArray:
         array = np.asarray(items)
     except ValueError as error:
         raise ValueError(f"{name} has series of unequal length; fill the short ones up with NaN") from error
-    # NumPy rounds long integers that stand beside floats.
+    # NumPy rounds integers that stand beside floats, and from 2**53 on that loses digits.
     may_be_rounded = array.dtype == np.float64 and kinds != {float} and (abs(array) >= 2**53).any()
     return np.asarray(items, object) if may_be_rounded else array
 
@@ -107,7 +107,7 @@ def side_by_side(parts: list[Values], name: str) -> Values:
     arrays = [part.array for part in parts]
     is_mixed = len({array.dtype for array in arrays}) > 1
     if is_mixed and any(array.dtype.kind in "iu" and (abs(array) >= 2**53).any() for array in arrays):
-        arrays = [array.astype(object) for array in arrays]  # As floats they would be rounded.
+        arrays = [array.astype(object) for array in arrays]  # As floats, such long integers would be rounded.
     stacked = (np.ma if any(map(np.ma.is_masked, arrays)) else np).stack(arrays).T
     if stacked.dtype == object:
         return _from_objects(stacked, name)
@@ -142,7 +142,7 @@ def _from_objects(array: np.ndarray, name: str) -> Values:
     if calendar := times.calendar_of(next(iter(present), None)):
         if {getattr(date, "calendar", None) for date in present} != {calendar}:
             raise TypeError(f"{name} mixes dates with other values, or with dates of another calendar")
-        ticks = np.full(len(items), np.iinfo(np.int64).min)  # As NaT is.
+        ticks = np.full(len(items), np.iinfo(np.int64).min)  # The lowest integer marks a missing date, as in NaT.
         ticks[[item is not None for item in items]] = times.cftime_ticks(present)
         return Values(name, ticks.reshape(array.shape), times.MICROSECOND, calendar)
     pairs = np.array([_as_pair(item, name) for item in items], np.complex128).reshape(array.shape)

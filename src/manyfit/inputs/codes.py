@@ -13,10 +13,10 @@ DENSE = 4  # Integers are counted, not sorted, if their range is at most this ma
 
 class Coded(NamedTuple):
     labels: np.ndarray  # The distinct values, in order.
-    codes: np.ndarray  # Each value's place among them, or -1 where it is missing. 64-bit, so that none wraps around.
+    codes: np.ndarray  # Each value's place among the labels, or -1 if missing. 64-bit, so that no code overflows.
 
     def only(self, is_kept: np.ndarray) -> "Coded":
-        """The labels that are not kept count as missing."""
+        """With only the kept labels. The values of the other labels count as missing."""
         if is_kept.all():
             return self
         places = np.where(is_kept, is_kept.cumsum() - 1, -1)
@@ -24,7 +24,7 @@ class Coded(NamedTuple):
 
 
 def encode(given: UserData, name: str) -> Coded:
-    """The order is the column's own order of categories, else sorted."""
+    """Number the distinct values: in the column's own order of categories, else in sorted order."""
     if dictionary := columns.as_dictionary(given):
         values, places = dictionary.values, dictionary.places.astype(np.int64, copy=False)
         if dictionary.is_ordered:
@@ -87,7 +87,7 @@ def _of_objects(values: np.ndarray, name: str) -> Coded:
 
 
 def as_labels(labels: list[Label]) -> np.ndarray:
-    """In a type of NumPy's own, where one holds them all as they are."""
+    """An array of labels: of a NumPy type if one holds every label unchanged, else of objects."""
     kinds = set(map(type, labels))
     is_plain = len(kinds) == 1 and kinds <= {bool, float, np.datetime64, np.timedelta64}
     is_plain |= kinds == {int} and max(map(abs, labels)) < 2**63

@@ -1,4 +1,4 @@
-"""The dataframes and columns of pandas, polars and Arrow, as NumPy arrays. None of those is imported here."""
+"""The dataframes and columns of pandas, polars and Arrow, as NumPy arrays. No such library is imported here."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Dictionary:
     """A column as places among its distinct values."""
 
     values: np.ndarray
-    places: np.ndarray  # -1 where it is missing.
+    places: np.ndarray  # -1 for a missing value.
     is_ordered: bool  # The order of `values` is the column's own.
 
 
@@ -107,7 +107,7 @@ def as_array(column: UserData, *, as_numbers: bool = False) -> np.ndarray:
 
 
 def as_dictionary(column: UserData) -> Dictionary | None:
-    """For a column of categories or of text, by its own library's hashing."""
+    """A column of categories or of text, encoded by its own library's hashing. None for any other column."""
     if isinstance(column, Dictionary):
         return column
     array: UserData = getattr(column, "array", column)  # What a series or an index of pandas holds.
@@ -145,6 +145,6 @@ def has_categories(column: UserData) -> bool:
 
 
 def taken(column: UserData, rows: np.ndarray) -> UserData:
-    """Those rows, in a column of the same kind."""
+    """The given `rows`, in a column of the same kind."""
     column = column.array if library_of(column) == "pandas" and hasattr(column, "array") else column
     return column.take(rows) if library_of(column) in ("pandas", "pyarrow") else column[rows]

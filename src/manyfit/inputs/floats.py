@@ -11,7 +11,7 @@ from manyfit.types import AnyArray, UserData
 
 
 def as_floats(given: UserData, name: str, *, like: AnyArray = None, axis: int | None = None) -> AnyArray:
-    """NaN stands for what is missing. One series is set along `axis` of an array laid out `like` that one."""
+    """NaN stands for what is missing. A single series is shaped to lie along `axis` of the array `like`."""
     array = floats_of(as_values(given, name))
     if axis is not None and array.ndim == 1 and axis < like.ndim:
         return array.reshape(-1, *[1] * (like.ndim - 1 - axis))

@@ -20,7 +20,7 @@ class Keys:
     """The key of each group, in one part for each of the columns that make it up."""
 
     parts: dict[str, np.ndarray]
-    as_given: dict[str, UserData]  # The same, in the types of the user's own columns.
+    as_given: dict[str, UserData]  # The same parts, in the types of the user's own columns.
 
     @staticmethod
     def plain(name: str, labels: np.ndarray) -> Keys:
@@ -34,7 +34,7 @@ class Keys:
 
     @cached_property
     def array(self) -> np.ndarray:
-        """Several parts make tuples."""
+        """All the keys. A key of several parts is a tuple."""
         first, *others = self.parts.values()
         tuples = zip(*(map(as_label, part) for part in self.parts.values()), strict=True)
         return np.fromiter(tuples, object, len(first)) if others else first
@@ -116,7 +116,7 @@ def _has_own_type(column: UserData, labels: np.ndarray) -> bool:
 
 
 def _kind_of(key: Label) -> object:
-    """Keys of different kinds are never equal."""
+    """Number, text or another type, for each part of a key. Keys of different kinds are never equal."""
     if isinstance(key, tuple):
         return tuple(map(_kind_of, key))
     is_number = isinstance(key, Number) and not isinstance(key, np.timedelta64)

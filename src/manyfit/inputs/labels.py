@@ -11,7 +11,7 @@ from manyfit.types import Label
 
 
 def is_missing(item: object) -> bool:
-    """None, and all that differs from itself or cannot tell: NaN, NaT and pandas' NA."""
+    """True for None, a masked value, and values that are not equal to themselves: NaN, NaT and pandas' NA."""
     if item is None or item is np.ma.masked:
         return True
     differs = item != item
@@ -34,7 +34,7 @@ def as_label(item: Label) -> Label:
 
 
 def has_zone(item: object) -> bool:
-    """Python counts two times of one zone as equal if their clocks agree, even in the hour that the clocks repeat."""
+    """Times with a zone must be compared in UTC: Python takes both passes of a repeated hour for one time."""
     return any(map(has_zone, item)) if isinstance(item, tuple) else getattr(item, "tzinfo", None) is not None
 
 
@@ -52,12 +52,12 @@ def listed(labels: Sequence[Label], most: int) -> str:
 
 
 def nearest(name: str, names: Collection[str]) -> str:
-    """The end of a message, if any of `names` is near."""
+    """A suggestion to end an error message with, if one of `names` is close to `name`."""
     folded = {known.casefold(): known for known in names}
     return "".join(f"; did you mean {folded[match]!r}?" for match in get_close_matches(name.casefold(), folded, 1))
 
 
 def _coarsest(time: np.datetime64 | np.timedelta64) -> np.datetime64 | np.timedelta64:
-    """Equal times in different units need not hash alike."""
+    """`time` in the coarsest unit that holds it, since equal times in different units need not hash alike."""
     units = (time.astype(f"{time.dtype.kind}8[{unit}]") for unit in ("D", "s", "ms", "us"))
     return next((coarse for coarse in units if coarse == time), time)

@@ -39,7 +39,7 @@ class Axis:
         return self.name is None and numbers == (0, 1)
 
     def plain(self) -> Axis:
-        """With nothing of pandas in it."""
+        """The axis with its labels as a tuple, so that it holds nothing of pandas."""
         return Axis(self.name, None if self.labels is None else tuple(map(as_label, self.labels)))
 
     @property
@@ -64,7 +64,7 @@ class Axis:
 
 
 def axes_of(given: UserData) -> tuple[Axis, ...]:
-    """Those of a `DataArray`, a dataframe or a series of pandas. Anything else has none."""
+    """The axes of a `DataArray`, a dataframe or a series of pandas. Anything else has none."""
     if given is None or type(given) is np.ndarray:
         return ()
     if is_data_array(given):
@@ -106,7 +106,7 @@ def reordered(given: UserData, axis: int, order: np.ndarray | None) -> UserData:
 class Matcher:
     """Lines inputs up with the axes that are known, and learns from each input what was not known before.
 
-    Axes are numbered from the end, as broadcasting lines them up. `rows` is that of the observations, if any is.
+    Axes are numbered from the end, as broadcasting lines them up. `rows` is the observations' axis, or None.
     """
 
     def __init__(self, axes: Sequence[Axis], rows: int | None) -> None:
@@ -117,11 +117,11 @@ class Matcher:
         return tuple(self.known.get(k, Axis()) for k in range(min(self.known, default=0), 0))
 
     def match(self, given: UserData, title: str, *, may_move: bool = True) -> UserData:
-        """`given`, laid out as the known axes are. What may not move is refused if it would have to."""
+        """`given`, laid out as the known axes are. Without `may_move`, input in another order is refused."""
         if not (own := axes_of(given)):
             return given
         places = self._places(own, title)
-        is_whole = len(own) > 1 or self.rows is None  # Otherwise it is one series, which serves all fits.
+        is_whole = len(own) > 1 or self.rows is None  # Otherwise `given` is one series, which serves all fits.
         if is_whole and places != list(range(-len(own), 0)):
             if not may_move and places != sorted(places):
                 names = [axis.name for axis in self.axes]
@@ -156,7 +156,7 @@ class Matcher:
         if is_data_array(matrix) and matrix.ndim > 1:
             if not matrix.shape[place]:
                 raise ValueError(NO_COLUMNS)
-            # Its other axes go wherever those of one of its columns would.
+            # Match one column, then lay the whole matrix out as that column.
             name = matrix.dims[place]
             column = self.match(matrix.isel({name: 0}, drop=True), "X")
             matrix = matrix.expand_dims([dim for dim in column.dims if dim not in matrix.dims])
@@ -181,7 +181,7 @@ class Matcher:
         return [by_name[axis.name] if axis.name in by_name else next(free) for axis in own[::-1]][::-1]
 
     def _laid_out(self, array: UserData, dims: dict[int, Hashable]) -> UserData:
-        """With a length of one along each axis that it lacks."""
+        """`array` with its `dims` in their places, and a length of one along each axis that it lacks."""
         places = range(min(*dims, -len(self.axes)), 0)
         names = [dims.get(k) or self.known.get(k, Axis()).name or f"axis {k}" for k in places]
         return array.expand_dims([name for name in names if name not in array.dims]).transpose(*names)

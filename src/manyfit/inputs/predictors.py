@@ -23,10 +23,10 @@ class Input(NamedTuple):
 
 
 class Predictors:
-    """Each is coded at most once."""
+    """The user's x, read by name. The levels of each predictor are found at most once."""
 
     def __init__(self, x: UserData, unused: Sequence[tuple[Input, frozenset[Label]]] = ()) -> None:
-        """`unused` is what an earlier `unused` gave. Those values then count as missing."""
+        """The values in `unused`, which come from the method of that name at fitting time, count as missing."""
         self.given, self.x, self._unused = x, columns.as_mapping(x), dict(unused)
         self._coded: dict[str, codes.Coded] = {}
 

@@ -52,7 +52,7 @@ class Response:
 
 def _elementwise(function: Elementwise, values: AnyArray) -> AnyArray:
     if isinstance(values, jax.Array):
-        # Cut off from the gradient are the values whose result, and so whose derivative, is not finite.
+        # Values whose result is not finite are cut off from the gradient, which they would turn into NaN.
         fixed = jax.lax.stop_gradient(values)
         return function(jnp.where(jnp.isfinite(function(fixed)), values, fixed))
     # The function may be written with NumPy or with JAX. Either way it must give float64 numbers at once.

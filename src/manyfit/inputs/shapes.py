@@ -43,7 +43,7 @@ def align(
     matrix: bool = False,
     batch: tuple[int, ...] = (),
 ) -> Aligned:
-    """`axis` counts from the front, as `front_axis` gives it. `batch` is that of a fit being applied."""
+    """`axis` counts from the front, as `front_axis` gives it. `batch` is the shape of a fit being applied."""
     given = [(values, matrix) for values in predictors] + [(v, False) for v in (y, weights) if v is not None]
     for values, is_matrix in given:
         if values.array.ndim < 1 + is_matrix:
@@ -123,7 +123,7 @@ def _rows_last(values: Values, is_matrix: bool, axis: int | None, ndim: int) -> 
 
 
 def _as_column(array: AnyArray) -> AnyArray:
-    """With a last axis of one. JAX would copy the array for that, so NumPy does it wherever it can."""
+    """`array` with a last axis of length one. JAX would copy it, so a NumPy view is taken wherever possible."""
     if isinstance(array, np.ndarray | jax.core.Tracer) or not devices.can_read_in_place(array.devices()):
         return array[..., None]
     return jax.device_put(np.asarray(array)[..., None], *array.devices() if array.committed else (), may_alias=True)
