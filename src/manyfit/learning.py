@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from math import prod
-from typing import Any
+from types import ModuleType
+from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -27,8 +28,9 @@ from manyfit.inputs.shapes import Aligned
 from manyfit.moments.rows import transform_shared
 from manyfit.runtime.backend import Task
 from manyfit.runtime.choice import choose_for
+from manyfit.types import AnyArray, Label
 
-CHUNK_VALUES = 2**18
+CHUNK_VALUES = 2**18  # How many values `in_use` reads before it checks whether it can stop.
 
 
 def plan_for(
@@ -39,10 +41,10 @@ def plan_for(
     axis: int | None,
     groups: Groups | None = None,
 ) -> tuple[Plan, list[Values]]:
-    """The plan with all that it learns, and its inputs. One that was made before is only checked."""
-    learned: dict[str, tuple[Any, ...]] = {}
+    """The plan with its levels, knots and bounds learned, and its inputs. An existing `Plan` is only checked."""
+    learned: dict[str, tuple[Label, ...]] = {}
 
-    def levels_of(name: str) -> tuple[Any, ...]:
+    def levels_of(name: str) -> tuple[Label, ...]:
         require_within_limit(len(x.coded(name).labels) - 1)
         return learned.setdefault(name, tuple(map(as_label, x.coded(name).labels)))
 
@@ -72,9 +74,9 @@ def plan_for(
 
 
 def fixed_plan(basis: Basis | None, names: Sequence[str] | None, user: str) -> Plan:
-    """For a `user` that never sees all the rows at once. With no `names`, any predictor will do."""
+    """A plan for a caller (`user`) that never sees all rows at once. With no `names`, any predictor will do."""
 
-    def refuse(_: str) -> Any:
+    def refuse(_: str) -> NoReturn:
         raise ValueError(
             f"{user} cannot learn from the data, so the basis must be given all that it would learn, as in "
             "spline(knots=[2, 5], bounds=(0, 9)), chebyshev(3, bounds=(0, 9)) or categorical(['a', 'b'])"
@@ -88,24 +90,23 @@ def require_seen(x: Predictors, inputs: Sequence[Input], aligned: Aligned) -> No
     """Refuse a value that is none of its levels, unless its row is missing anyway."""
     for wanted, values in zip(inputs, aligned.predictors, strict=False):
         if wanted.levels is not None and isinstance(values.array, np.ndarray) and (values.array == UNSEEN).any():
-            concrete = (
-                aligned._replace(predictors=(values,), y=None, weights=None) if _is_traced(aligned.all) else aligned
-            )
-            is_unseen = ((values.array == UNSEEN) & in_use(values.array.shape, concrete))[..., 0]
+            alone = aligned._replace(predictors=(values,), y=None, weights=None)
+            used = in_use(values.array.shape, alone if _is_traced(aligned.all) else aligned)
+            is_unseen = ((values.array == UNSEEN) & used)[..., 0]
             if aligned.axis is not None and is_unseen.ndim > 1:
                 is_unseen = np.moveaxis(is_unseen, -1, aligned.axis)
             x.require_seen(wanted, is_unseen if x.coded(wanted.name).codes.ndim else is_unseen.any())
 
 
-def in_use(shape: tuple[int, ...], aligned: Aligned) -> Any:
+def in_use(shape: tuple[int, ...], aligned: Aligned) -> AnyArray:
     """For each place in an aligned array of that shape, whether its row counts in any fit."""
     whole = np.broadcast_shapes(*(values.array.shape for values in aligned.all))
     padded = (1,) * (len(whole) - len(shape)) + shape
     across = tuple(k for k, (size, full) in enumerate(zip(padded, whole, strict=True)) if size != full)
-    xp: Any = jnp if _is_traced(aligned.all) else np
+    xp: ModuleType = jnp if _is_traced(aligned.all) else np
 
-    def within(part: slice) -> Any:
-        used: Any = True
+    def within(part: slice) -> AnyArray:
+        used: AnyArray = True
         for values in aligned.all:
             is_cut = values.array.ndim == len(whole) and len(values.array) > 1
             floats = xp.asarray(floats_of(values.holding(values.array[part]) if is_cut else values))
@@ -114,7 +115,7 @@ def in_use(shape: tuple[int, ...], aligned: Aligned) -> Any:
 
     if xp is jnp or 0 not in across:
         return within(slice(None))
-    # Where fits share the array, the first few usually settle it.
+    # Where fits share the array, the first few fits usually use every row, so the rest need not be read.
     used, step = np.zeros(shape, bool), max(1, CHUNK_VALUES // max(prod(whole[1:]), 1))
     for start in range(0, whole[0], step):
         if (used := used | within(slice(start, start + step))).all():
@@ -135,9 +136,9 @@ def _argument(plan: Plan, k: int, aligned: Aligned) -> Values:
     predictors = aligned.predictors[: len(plan.inputs)]
     backend, so_far = choose_for(so_far, [values.array for values in predictors])
     batch = np.broadcast_shapes(*(values.array.shape[:-2] for values in predictors))
-    readings = [backend.encode(shapes.with_a_row(values), batch) for values in predictors]
+    encoded = [backend.encode(shapes.with_a_row(values), batch) for values in predictors]
     design = Design(so_far.transforms, so_far.steps, None)  # type: ignore[arg-type]
-    task = Task(_last_output, (design, readings), 8 * (aligned.rows + 1) * (len(readings) + k + 1))
+    task = Task(_last_output, (design, encoded), 8 * (aligned.rows + 1) * (len(encoded) + k + 1))
     return Values("x", backend.deliver(backend.map([task], prod(batch)), batch)[..., : aligned.rows, None])
 
 
@@ -172,10 +173,7 @@ class _Sample:
         return self._numbers([self.offsets.min().item(), self.offsets.max().item()] if len(self.offsets) else [0, 1])
 
     def quantiles(self, count: int, bounds: Twofold) -> Twofold:
-        low, high = (
-            float((Fraction(high) + Fraction(low)) / self.tick - self.origin)
-            for high, low in zip(bounds.high.ravel().tolist(), bounds.low.ravel().tolist(), strict=True)
-        )
+        low, high = map(float, bounds.fractions().ravel() / self.tick - self.origin)
         offsets = np.sort(self.offsets.astype(np.float64, copy=False))  # Sorting is vectorised, and selecting is not.
         inside = offsets[np.searchsorted(offsets, low) : np.searchsorted(offsets, high, "right")]
         inside = inside if len(inside) else np.array([low, high])
@@ -183,9 +181,8 @@ class _Sample:
         below, above = inside[whole], inside[np.minimum(whole + 1, len(inside) - 1)]
         return self._numbers((below + (above - below) * (part / (count + 1))).tolist())
 
-    def _numbers(self, offsets: list[Any]) -> Twofold:
-        pairs = [Twofold.nearest((Fraction(offset) + self.origin) * self.tick, np.float64) for offset in offsets]
-        return Twofold(np.array([[pair.high] for pair in pairs]), np.array([[pair.low] for pair in pairs]))
+    def _numbers(self, offsets: Sequence[float]) -> Twofold:
+        return Twofold.nearest([(Fraction(offset) + self.origin) * self.tick for offset in offsets])[:, None]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit.arithmetic.twofold import Twofold
+from manyfit.types import AnyArray
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,9 @@ class Unit:
     wide: bool = False  # The values carry more digits than `dtype`.
     tick: Fraction | None = None  # Days per stored value, for dates and durations.
     calendar: str | None = None  # For dates.
-    is_whole: bool = False  # They are wide integers, so an origin must be a whole number too.
-    error: float = 0  # Relative to the numbers that the promise is about, where they were computed in float32.
-    coarseness: float = 1  # The machine epsilon of the floats that were given over that of `dtype`, if it is larger.
+    is_whole: bool = False  # The values are wide integers, so an origin must be a whole number too.
+    error: float = 0  # The relative error that the values already carry, as a response computed in float32 does.
+    coarseness: float = 1  # The given floats' machine epsilon over that of `dtype`, and at least 1.
 
     @property
     def scale(self) -> float:
@@ -33,11 +34,12 @@ class Unit:
     @property
     def relative_precision(self) -> float:
         """The relative rounding error of a value, in machine epsilons of `dtype`."""
+        # A wide value is read as a pair of floats. An operation on pairs errs by a few eps²; 16 allows for several.
         return 16 * float(np.finfo(self.dtype).eps) if self.wide else 1.0
 
     @property
     def noise(self) -> float:
-        """As `relative_precision`, but in the type that was given. It decides when a predictor is constant."""
+        """The rounding error of the given type, in the same epsilons. A predictor that varies less is constant."""
         return self.relative_precision * self.coarseness
 
     def scaled(self, ticks: Twofold) -> Twofold:
@@ -53,10 +55,10 @@ class EncodedArray:
     device has no type for. NaN marks a missing value, as does the lowest integer among ticks.
     """
 
-    values: Any
+    values: AnyArray
     unit: Unit = field(metadata={"static": True})
 
-    def holding(self, values: Any) -> EncodedArray:
+    def holding(self, values: AnyArray) -> EncodedArray:
         return replace(self, values=values)
 
     def rounded(self) -> Array:
@@ -79,7 +81,7 @@ class EncodedArray:
         """The nearest float to each number, in days for dates and durations."""
         return self.rounded() if self.unit.scale == 1 else self.exact().high
 
-    def representable(self, origin: Any) -> Any:
+    def representable(self, origin: AnyArray) -> AnyArray:
         """The nearest number to `origin` that `minus` can subtract exactly."""
         if not self.unit.is_whole:
             return origin
@@ -112,11 +114,11 @@ class EncodedArray:
         difference = (values - origin.astype(values.dtype)).astype(dtype)
         if values.dtype.kind == "f":
             return difference
-        rough = self.rounded() - origin  # This neither wraps around nor overlooks a missing value.
+        rough = self.rounded() - origin  # Unlike the integer difference, this cannot wrap around or hide a NaT.
         return jnp.where(abs(rough) < float(np.iinfo(values.dtype).max // 2), difference, rough)
 
 
-def off_zero(values: Any, dtype: np.dtype, xp: Any) -> Any:
+def off_zero(values: AnyArray, dtype: np.dtype, xp: ModuleType) -> AnyArray:
     """Raise values that would round to zero in `dtype` to its smallest normal number."""
     tiny = float(np.finfo(dtype).tiny)
     return xp.where((abs(values) < tiny) & (values != 0), tiny, values)

@@ -1,4 +1,4 @@
-"""Numbers held as the sum of two floats, for twice the digits ("double-double").
+"""Numbers held as the sum of two floats, for twice the digits: double-double arithmetic (Dekker 1971).
 
 The compiler fuses multiplications with additions and folds constants, which breaks the textbook
 formulas. Here every product that must be exact is of two half-length numbers, so fusing changes
@@ -7,15 +7,20 @@ nothing, and sums order their operands at run time, so there is no pattern to fo
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import DTypeLike
+
+from manyfit.types import AnyArray, PyTree
+
+_as_fractions = np.frompyfunc(Fraction, 1, 1)
 
 
 @jax.tree_util.register_dataclass
@@ -23,39 +28,42 @@ from jax import Array, lax
 class Twofold:
     """The number `high + low`, of which `high` is the nearest float."""
 
-    high: Any
-    low: Any
+    high: AnyArray
+    low: AnyArray
 
     @staticmethod
     def of(value: Array) -> Twofold:
         return Twofold(value, jnp.zeros_like(value))
 
     @staticmethod
-    def nearest(value: Fraction, dtype: Any) -> Twofold:
-        high = np.asarray(float(value), dtype)
-        return Twofold(high, np.asarray(float(value - Fraction(float(high))), dtype))
+    def nearest(value: Fraction | Sequence[Fraction] | np.ndarray, dtype: DTypeLike = np.float64) -> Twofold:
+        """An exact number, or an array of exact numbers, rounded to pairs of NumPy's floats."""
+        high = np.asarray(value, float).astype(dtype)
+        return Twofold(high, np.asarray(value - _as_fractions(high), float).astype(dtype))
+
+    def fractions(self) -> np.ndarray:
+        """The exact values, for pairs that are not being traced."""
+        return _as_fractions(self.high) + _as_fractions(self.low)
 
     def map(self, function: Callable[[Array], Array]) -> Twofold:
         """Apply an exact linear operation, such as a reshape or a scaling by a power of two."""
         return Twofold(function(self.high), function(self.low))
 
-    def __getitem__(self, index: Any) -> Twofold:
-        return self.map(lambda part: part[index])
+    def __getitem__(self, index: object) -> Twofold:
+        return Twofold(self.high[index], self.low[index])
 
     def __neg__(self) -> Twofold:
         return Twofold(-self.high, -self.low)
 
-    def __add__(self, other: Twofold | Array) -> Twofold:
-        if isinstance(other, Twofold):
-            total = exact_sum(self.high, other.high)
-            return _normalised(total.high, total.low + (self.low + other.low))
-        total = exact_sum(self.high, other)
-        return _normalised(total.high, total.low + self.low)
+    def __add__(self, other: Twofold | Array | np.ndarray) -> Twofold:
+        high, lows = (other.high, self.low + other.low) if isinstance(other, Twofold) else (other, self.low)
+        total = exact_sum(self.high, high)
+        return _normalised(total.high, total.low + lows)
 
-    def __sub__(self, other: Twofold | Array) -> Twofold:
+    def __sub__(self, other: Twofold | Array | np.ndarray) -> Twofold:
         return self + -other
 
-    def __mul__(self, other: Twofold | Array) -> Twofold:
+    def __mul__(self, other: Twofold | Array | np.ndarray) -> Twofold:
         if isinstance(other, Twofold):
             product = exact_product(self.high, other.high)
             cross = self.high * other.low + self.low * other.high
@@ -64,7 +72,7 @@ class Twofold:
         return _normalised(product.high, product.low + self.low * other)
 
     def minus_product(self, a: Twofold, b: Array) -> Twofold:
-        """`self - a * b` in fewer steps, for inner loops. No operand may be a compile-time constant."""
+        """`self - a * b` in fewer steps, by Knuth's two-sum. No operand may be a compile-time constant."""
         product = exact_product(a.high, b)
         total = self.high - product.high
         back = total - self.high
@@ -76,11 +84,11 @@ class Twofold:
         return exact_sum(first, (self - other * first).high / other.high)
 
 
-def is_twofold(value: Any) -> bool:
+def is_twofold(value: object) -> bool:
     return isinstance(value, Twofold)
 
 
-def plus(first: Any, second: Any) -> Any:
+def plus(first: PyTree, second: PyTree) -> PyTree:
     """The sum of two trees of arrays and of pairs."""
     return jax.tree.map(lambda a, b: a + b, first, second, is_leaf=is_twofold)
 
@@ -99,13 +107,15 @@ def matrix_product(left: Twofold, right: Twofold) -> Twofold:
     return lax.scan(add, zero, (left.map(lambda part: part.swapaxes(0, 1)), right))[0]
 
 
-def exact_sum(a: Array, b: Array) -> Twofold:
+def exact_sum(a: AnyArray, b: AnyArray) -> Twofold:
+    """a + b and its rounding error, by Dekker's fast two-sum with the larger operand put first."""
     a_leads = abs(a) >= abs(b)
-    xp: Any = np if isinstance(a_leads, np.ndarray) else jnp
+    xp: ModuleType = np if isinstance(a_leads, np.ndarray) else jnp
     return _normalised(xp.where(a_leads, a, b), xp.where(a_leads, b, a))
 
 
-def exact_product(a: Array, b: Array) -> Twofold:
+def exact_product(a: AnyArray, b: AnyArray) -> Twofold:
+    """a · b and its rounding error, by Dekker's product of half-length parts."""
     (a1, a2), (b1, b2) = _halves(a), _halves(b)
     leading = _normalised(a1 * b1, a1 * b2 + a2 * b1)
     return Twofold(leading.high, leading.low + a2 * b2)
@@ -141,7 +151,7 @@ def _normalised(large: Array, small: Array) -> Twofold:
 
 
 def _halves(value: Array) -> tuple[Array, Array]:
-    """Round to the upper half of the significand, on the bit pattern, and keep the rest too."""
+    """Split into two floats of half the digits each. Bits are masked, since Veltkamp's product could be fused."""
     value = jnp.asarray(value)
     dropped = jnp.finfo(value.dtype).nmant // 2 + 1
     rounded = (bits_of(value) + (1 << dropped - 1)) & -(1 << dropped)

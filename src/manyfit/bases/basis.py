@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar, dataclass_transform
 
 import jax
 
+from manyfit.types import Label
+
 MAX_COLUMNS = 2000  # Work grows with the cube of the columns, and the result with their square.
+T = TypeVar("T")
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def pytree(cls: type[T]) -> type[T]:
+    """Make a class a frozen dataclass, and register it with JAX."""
+    return jax.tree_util.register_dataclass(dataclass(frozen=True)(cls))
 
 
 @dataclass(frozen=True)
@@ -31,8 +39,8 @@ class Scope(Protocol):
     def predictor(self, on: str | None) -> Column:
         """The column that `on` names."""
 
-    def coded(self, on: str | None, levels: tuple[Any, ...] | None) -> tuple[Column, tuple[Any, ...]]:
-        """A column of each row's place among the levels, and those: the given ones, or else the data's."""
+    def coded(self, on: str | None, levels: tuple[Label, ...] | None) -> tuple[Column, tuple[Label, ...]]:
+        """The column of each row's place among the levels, and the levels: `levels` if given, else the data's."""
 
     def outputs(self, transform: Basis, argument: Column) -> tuple[Column, ...]:
         """The columns that a transform makes of `argument`."""
@@ -68,8 +76,7 @@ def require_basis(basis: object, name: str) -> Basis:
     return basis
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Sum(Basis):
     left: Basis
     right: Basis
@@ -80,8 +87,7 @@ class Sum(Basis):
         return columns
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Product(Basis):
     left: Basis
     right: Basis
@@ -92,8 +98,7 @@ class Product(Basis):
         return tuple(Column(f"{a.name}:{b.name}", a.sources + b.sources) for a in left for b in right)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Composition(Basis):
     outer: Basis
     inner: Basis
@@ -102,31 +107,30 @@ class Composition(Basis):
         inner = self.inner.columns(scope)
         if len(inner) != 1:
             raise ValueError(f"a.of(b) needs b to make one column, but it makes {[c.name for c in inner]}")
-        return self.outer.columns(_InnerScope(inner[0], scope.outputs))
+        return self.outer.columns(_InnerScope(inner[0], scope))
 
 
 @dataclass(frozen=True)
 class _InnerScope:
     column: Column
-    register: Callable[[Basis, Column], tuple[Column, ...]]
+    outer: Scope
 
     def predictor(self, on: str | None) -> Column:
         if on is not None:
             raise ValueError(f"in a.of(b), give on={on!r} to b: a is applied to {self.column.name}")
         return self.column
 
-    def coded(self, on: str | None, levels: tuple[Any, ...] | None) -> tuple[Column, tuple[Any, ...]]:
+    def coded(self, on: str | None, levels: tuple[Label, ...] | None) -> tuple[Column, tuple[Label, ...]]:
         raise ValueError("categorical takes a predictor as it is, so it cannot be the a of a.of(b)")
 
     def outputs(self, transform: Basis, argument: Column) -> tuple[Column, ...]:
-        return self.register(transform, argument)
+        return self.outer.outputs(transform, argument)
 
 
 def whole_number(value: object, name: str, least: int, most: int) -> int:
     """Check a static size, such as a degree."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be a whole number, got {value!r}")
-    number = value.__index__()
-    if not least <= number <= most:
+    if not least <= (number := value.__index__()) <= most:
         raise ValueError(f"{name} must be from {least} to {most}, got {number}")
     return int(number)

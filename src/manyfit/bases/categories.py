@@ -1,22 +1,21 @@
 """Indicators of a predictor's levels."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import field
 
-import jax
 import numpy as np
 from jax import Array
 
 from manyfit.arithmetic.twofold import Twofold
-from manyfit.bases.basis import Basis, Column, Scope, require_within_limit
+from manyfit.bases.basis import Basis, Column, Scope, pytree, require_within_limit
 from manyfit.bases.transform import Transform
 from manyfit.inputs.labels import as_label, text_of
+from manyfit.types import Label
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Categorical(Basis):
-    levels: tuple[Any, ...] | None = field(metadata={"static": True})
+    levels: tuple[Label, ...] | None = field(metadata={"static": True})
     drop_first: bool = field(metadata={"static": True})
     on: str | None = field(metadata={"static": True})
 
@@ -28,29 +27,26 @@ class Categorical(Basis):
         return scope.outputs(Indicators(len(levels), self.drop_first, tuple(map(text_of, levels))), codes)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Indicators(Transform):
-    """Its argument is each row's place among the levels."""
+    """One column of zeros and ones for each level. The argument is each row's place among the levels."""
 
     count: int = field(metadata={"static": True})
     drop_first: bool = field(metadata={"static": True})
     labels: tuple[str, ...] = field(default=(), metadata={"static": True})
 
-    reads_all_digits = True
-
     def names(self, x: Column) -> tuple[str, ...]:
         return tuple(f"{x.name}[{label}]" for label in self.labels[self.drop_first :])
 
     def prepared(self, dtype: np.dtype) -> Transform:
-        """Without the labels, so that other levels compile nothing."""
+        """A copy without the labels, so that data with other levels reuse the compiled program."""
         return Indicators(self.count, self.drop_first)
 
     def evaluate(self, x: Twofold) -> Array:
         return (x.high == np.arange(self.drop_first, self.count)[:, None]).astype(x.high.dtype)
 
 
-def categorical(levels: Any = None, drop_first: bool = True, *, on: str | None = None) -> Basis:
+def categorical(levels: Iterable[Label] | None = None, drop_first: bool = True, *, on: str | None = None) -> Basis:
     """An indicator for each level but the first. The predictor may hold text, numbers or dates.
 
     The order is that of `levels`, else the column's own order of categories, else sorted.

@@ -6,20 +6,19 @@ the model the same, as x is in a full polynomial. Any other product is lowered b
 origin. Working column 0 is always the constant, even where the model has no intercept.
 """
 
-from __future__ import annotations
-
 import operator
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import combinations_with_replacement, product
 from math import comb, prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from manyfit.arithmetic.encoded import Unit
+from manyfit.types import AnyArray
 
 Monomial = tuple[int, ...]
 
@@ -27,20 +26,20 @@ Monomial = tuple[int, ...]
 class Atom(NamedTuple):
     source: int
     unit: Unit
-    transform: int | None = None  # Which transform makes it.
+    transform: int | None = None  # The index of the transform that makes the atom; None for a predictor.
     reads_all_digits: bool = True
-    is_exact: bool = False  # The promise is about its exact value, not that value as a float64.
+    is_exact: bool = False  # Accuracy is judged against the atom's exact value, not against that value as a float64.
 
     @property
     def is_rounded(self) -> bool:
-        """Whether evaluating it in the working precision errs from what the promise is about."""
+        """Whether the atom, in the working precision, differs from the value that accuracy is judged against."""
         return self.is_exact or (self.transform is not None and self.unit.dtype == np.float32)
 
 
 class Expansion(NamedTuple):
     """Some rows of the map to reported coefficients, as `factor * Π origins[atoms]`."""
 
-    # Indexes are 32-bit: JAX remembers what it made of an array, and it is used with 64-bit types and without.
+    # Indexes are 32-bit because JAX caches its conversion of an array, and these serve with x64 both on and off.
     rows: np.ndarray  # (r,): the rows that differ from the identity's.
     factor: np.ndarray  # (r, size)
     atoms: np.ndarray  # (degree, r, size), into the origins with a 1 appended.
@@ -54,7 +53,7 @@ class ColumnSpec:
     intercept: bool
     predictors: int  # How many of the sources are predictors.
     response: Unit
-    coarseness: float = 1  # That of the coarsest predictor; see `Unit`.
+    coarseness: float = 1  # The largest `Unit.coarseness` among the predictors.
 
     @property
     def dtype(self) -> np.dtype:
@@ -83,21 +82,20 @@ class ColumnSpec:
     def shiftable(self) -> tuple[bool, ...]:
         """For each atom, whether dividing any column by it gives another column of the model."""
         present = {(), *self.columns}
-        blocked = {a for column in self.columns for a in column if _without(column, a) not in present}
+        blocked = {a for c in self.columns for k, a in enumerate(c) if c[:k] + c[k + 1 :] not in present}
         return tuple(self.intercept and a not in blocked for a in range(len(self.atoms)))
 
     @cached_property
     def summed(self) -> tuple[Monomial, ...]:
-        """The columns, then each atom that is no column: error bounds need the spread of all."""
+        """The columns, then each atom that is no column: error bounds need the spread of every atom."""
         return self.columns + tuple((a,) for a in range(len(self.atoms)) if (a,) not in self.columns)
 
     @cached_property
     def first_equal_product(self) -> np.ndarray:
-        """For each pair of [1 | summed | y] in a triangle, the first with the same product, as x · x³ and x² · x²."""
+        """For each upper entry of the Gram matrix of [1 | summed | y], the first equal one: x · x³ for x² · x²."""
         # y, and any column that is not a product of shifted atoms, stand as factors of their own.
-        columns = [
-            c if len(c) < 2 or all(self.shiftable[a] for a in c) else (-2 - k,) for k, c in enumerate(self.summed)
-        ]
+        shifts = self.shiftable
+        columns = [c if len(c) < 2 or all(shifts[a] for a in c) else (-2 - k,) for k, c in enumerate(self.summed)]
         firsts: dict[Monomial, int] = {}
         pairs = combinations_with_replacement([(), *columns, (-1,)], 2)
         return np.array([firsts.setdefault(tuple(sorted(a + b)), k) for k, (a, b) in enumerate(pairs)])
@@ -110,7 +108,7 @@ class ColumnSpec:
     @cached_property
     def rounded(self) -> tuple[bool, ...]:
         """For each atom, whether it errs when it is evaluated or shifted in the working precision."""
-        # An origin in ticks is inexact in days, which only an intercept can make up for.
+        # An origin in ticks is rounded when converted to days, and only an intercept can absorb that error.
         return tuple(atom.is_rounded or (atom.unit.scale != 1 and not self.intercept) for atom in self.atoms)
 
     @property
@@ -148,12 +146,12 @@ class ColumnSpec:
         factors = np.array([factor for factor, _ in cells], float).reshape(len(rows), self.size)
         return Expansion(np.array(rows, np.int32), factors, index.reshape(-1, len(rows), self.size))
 
-    def origin_in_days(self, origin: Any) -> Any:
+    def origin_in_days(self, origin: AnyArray) -> AnyArray:
         """Origins (atoms, ...) are kept in stored values; this gives them as numbers."""
         scales = np.array([atom.unit.scale for atom in self.atoms], origin.dtype)
         return origin if (scales == 1).all() else origin * scales.reshape(-1, *[1] * (origin.ndim - 1))
 
-    def expansion_at(self, origin: Any) -> Any:
+    def expansion_at(self, origin: AnyArray) -> AnyArray:
         """The rows `expansion.rows` of the map, (r, size, ...), for origins of (atoms, ...)."""
         _, factor, index = self.expansion
         if self.is_plain:
@@ -162,7 +160,7 @@ class ColumnSpec:
         start = factor.astype(origin.dtype).reshape(factor.shape + (1,) * (origin.ndim - 1))
         return start * self._products(origin, index)
 
-    def map_to_reported(self, origin: Any) -> Any:
+    def map_to_reported(self, origin: AnyArray) -> AnyArray:
         """T, (size, size, ...): working coefficients to raw ones, the constant's among them."""
         xp, changed = origin.__array_namespace__(), self.expansion.rows
         identity = np.eye(self.size, dtype=origin.dtype).reshape(self.size, self.size, *[1] * (origin.ndim - 1))
@@ -170,24 +168,17 @@ class ColumnSpec:
         place = np.minimum(np.searchsorted(changed, range(self.size)), len(changed) - 1)
         return xp.where(is_changed, self.expansion_at(origin)[place], identity)
 
-    def map_to_working(self, origin: Any) -> Any:
+    def map_to_working(self, origin: AnyArray) -> AnyArray:
         """The inverse of T. Its first row holds the raw columns' values at the origin."""
         at_origin = self._products(origin, self.factors)
         return origin.__array_namespace__().concatenate([at_origin[None], self.map_to_reported(-origin)[1:]])
 
-    def _products(self, origin: Any, index: np.ndarray) -> Any:
+    def _products(self, origin: AnyArray, index: np.ndarray) -> AnyArray:
         xp = origin.__array_namespace__()
         table = xp.concatenate([self.origin_in_days(origin), xp.ones((1, *origin.shape[1:]), origin.dtype)])
         return reduce(operator.mul, (table[level] for level in index))
 
 
-def _without(column: Monomial, atom: int) -> Monomial:
-    k = column.index(atom)
-    return column[:k] + column[k + 1 :]
-
-
 def _index_table(monomials: list[Monomial], filler: int) -> np.ndarray:
-    table = np.full((max(1, *map(len, monomials)), len(monomials)), filler, np.int32)
-    for k, monomial in enumerate(monomials):
-        table[: len(monomial), k] = monomial
-    return table
+    degree = max(1, *map(len, monomials))
+    return np.array([monomial + (filler,) * (degree - len(monomial)) for monomial in monomials], np.int32).T.copy()

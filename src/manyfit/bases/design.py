@@ -1,21 +1,20 @@
 """A basis bound to the predictors of one call."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
 
 from manyfit.arithmetic.encoded import Unit
-from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, require_basis, require_within_limit
+from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, pytree, require_basis, require_within_limit
 from manyfit.bases.column_spec import Atom, ColumnSpec, Monomial
 from manyfit.bases.transform import Transform
 from manyfit.inputs.labels import nearest
 from manyfit.inputs.predictors import Input
+from manyfit.types import Label
 
 
 class Step(NamedTuple):
@@ -25,8 +24,7 @@ class Step(NamedTuple):
     width: int
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Design:
     """Sources are numbered: first the predictors, then the outputs of each transform in turn."""
 
@@ -34,7 +32,7 @@ class Design:
     steps: tuple[Step, ...] = field(metadata={"static": True})
     spec: ColumnSpec
 
-    def prepared(self, dtype: np.dtype) -> Design:
+    def prepared(self, dtype: np.dtype) -> Self:
         """A copy whose transforms are ready to evaluate in `dtype`."""
         return replace(self, transforms=tuple(t.prepared(dtype) for t in self.transforms))
 
@@ -42,7 +40,7 @@ class Design:
 class Plan(NamedTuple):
     """What a basis asks for."""
 
-    inputs: tuple[Input, ...]  # Those in use, in the order of their sources.
+    inputs: tuple[Input, ...]  # The inputs in use, in the order of their sources.
     columns: tuple[Column, ...]
     transforms: tuple[Transform, ...] = ()
     steps: tuple[Step, ...] = ()
@@ -55,11 +53,11 @@ class Plan(NamedTuple):
     def learns(self) -> bool:
         return any(transform.learns for transform in self.transforms)
 
-    def prepared(self, dtype: np.dtype) -> Plan:
+    def prepared(self, dtype: np.dtype) -> Self:
         return self._replace(transforms=tuple(transform.prepared(dtype) for transform in self.transforms))
 
-    def in_calendars(self, calendars: Sequence[str | None]) -> Plan:
-        """With the dates in its transforms counted as their predictors' are. Each input has a calendar, or None."""
+    def in_calendars(self, calendars: Sequence[str | None]) -> Self:
+        """A copy whose transforms count dates as their predictors do. `calendars` has each input's, or None."""
         transforms = list(self.transforms)
         for k, (transform, step) in enumerate(zip(self.transforms, self.steps, strict=True)):
             calendar = calendars[step.argument[0]] if step.argument[0] < len(calendars) else None
@@ -79,15 +77,12 @@ class Plan(NamedTuple):
         if not (self.columns or intercept):
             raise ValueError("the model has no columns: the basis makes none, and intercept is False")
         require_within_limit(len(self.columns))
-        traits = []
-        for transform, step in zip(self.transforms, self.steps, strict=True):
-            traits.append((step.width, transform.reads_all_digits, transform.is_exact))
+        traits = [(s.width, t.reads_all_digits, t.is_exact) for t, s in zip(self.transforms, self.steps, strict=True)]
         # The places of levels are exact in any type, and the rounding of y has no bearing on the rank.
         units = [u if i.levels is None else replace(u, coarseness=1) for u, i in zip(units, self.inputs, strict=True)]
         products, response = tuple(column.sources for column in self.columns), replace(response, coarseness=1)
-        return Design(
-            self.transforms, self.steps, _column_spec(products, tuple(units), tuple(traits), response, intercept)
-        )
+        spec = _column_spec(products, tuple(units), tuple(traits), response, intercept)
+        return Design(self.transforms, self.steps, spec)
 
 
 @lru_cache
@@ -98,7 +93,7 @@ def _column_spec(
     response: Unit,
     intercept: bool,
 ) -> ColumnSpec:
-    """Calls that are alike get the same object, which has worked its properties out already."""
+    """Cached, so that similar calls share one `ColumnSpec` and the properties that it has computed."""
     sources = [Atom(k, unit) for k, unit in enumerate(units)]
     for k, (width, reads_all_digits, is_exact) in enumerate(traits):
         made = range(len(sources), len(sources) + width)
@@ -121,14 +116,14 @@ def plan_matrix(width: int, names: tuple[str, ...] | None) -> Plan:
     return plan_linear(names or tuple(f"x{k}" for k in range(width)))
 
 
-def plan(basis: Basis | None, predictors: Sequence[str], levels_of: Callable[[str], tuple[Any, ...]]) -> Plan:
+def plan(basis: Basis | None, predictors: Sequence[str], levels_of: Callable[[str], tuple[Label, ...]]) -> Plan:
     """Expand `basis`, by default linear in every predictor. Predictors it never names are left out.
 
     `levels_of` finds the levels of a predictor in the data.
     """
     if basis is None:
         return plan_linear(tuple(predictors))
-    # A first round finds the inputs in use. With only those, the sources are numbered as the arrays will be.
+    # A first round finds the inputs in use. A second, with only those inputs, numbers the sources for good.
     found = _Scope(tuple(predictors), cache(levels_of), [], first_output=MAX_COLUMNS**2)
     factors = [c.sources for c in require_basis(basis, "basis").columns(found)] + [s.argument for s in found.steps]
     in_use = [found.inputs[source] for source in {s for product in factors for s in product if s < found.first_output}]
@@ -139,7 +134,7 @@ def plan(basis: Basis | None, predictors: Sequence[str], levels_of: Callable[[st
 
 
 def names_in(basis: Basis | Plan | None) -> list[str]:
-    """The predictors that it names. A basis that names none reads all that there are."""
+    """The predictors that `basis` names. A basis that names none reads all that there are."""
     if isinstance(basis, Plan):
         return list(basis.predictors)
     parts = jax.tree.leaves(basis, is_leaf=lambda part: hasattr(part, "on"))
@@ -149,17 +144,17 @@ def names_in(basis: Basis | Plan | None) -> list[str]:
 @dataclass
 class _Scope:
     predictors: tuple[str, ...]
-    levels_of: Callable[[str], tuple[Any, ...]]
+    levels_of: Callable[[str], tuple[Label, ...]]
     inputs: list[Input]
     first_output: int
     transforms: list[Transform] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
-    first_source: dict[Any, int] = field(default_factory=dict)
+    first_source: dict[Hashable, int] = field(default_factory=dict)
 
     def predictor(self, on: str | None) -> Column:
         return self._column(Input(self._name(on)))
 
-    def coded(self, on: str | None, levels: tuple[Any, ...] | None) -> tuple[Column, tuple[Any, ...]]:
+    def coded(self, on: str | None, levels: tuple[Label, ...] | None) -> tuple[Column, tuple[Label, ...]]:
         levels = self.levels_of(self._name(on)) if levels is None else levels
         return self._column(Input(self._name(on), levels)), levels
 

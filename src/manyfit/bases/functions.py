@@ -1,26 +1,26 @@
 """Logarithms, exponentials, waves, hinges and bumps."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import field
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from manyfit.arithmetic.times import TIME_TYPES, as_numpy_time, calendar_of, in_days
 from manyfit.arithmetic.twofold import Twofold
-from manyfit.bases.basis import Basis, Column
-from manyfit.bases.transform import Transform, number, numbered, places, plain, shown
+from manyfit.bases.basis import Basis, Column, pytree
+from manyfit.bases.transform import Scalar, Transform, number, numbered, places, positive, shown
+from manyfit.types import Label, PyTree, UserData
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Elementary(Transform):
     """`jnp.<function>(factor * x)`."""
 
     function: str = field(metadata={"static": True})
-    factor: Any
+    factor: PyTree
+
+    reads_all_digits = False
 
     def names(self, x: Column) -> tuple[str, ...]:
         factor = shown(self.factor, "rate" if self.function == "exp" else "frequency")
@@ -31,13 +31,10 @@ class Elementary(Transform):
         return getattr(jnp, self.function)(self.factor.high * x.high)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Hinge(Transform):
-    knot: Any
+    knot: PyTree
     date: str | None = field(metadata={"static": True})
-
-    reads_all_digits = True
 
     def names(self, x: Column) -> tuple[str, ...]:
         return (f"hinge({x.name}, {self.date or shown(self.knot, 'knot')})",)
@@ -47,13 +44,10 @@ class Hinge(Transform):
         return jnp.where(beyond <= 0, 0, beyond)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Bumps(Transform):
     centers: Twofold
-    width: Any
-
-    reads_all_digits = True
+    width: PyTree
 
     def names(self, x: Column) -> tuple[str, ...]:
         return numbered("rbf", x, len(self.centers.high))
@@ -67,38 +61,35 @@ def log(*, on: str | None = None) -> Basis:
     return Elementary("log", 1.0, on=on)
 
 
-def exp(rate: Any = 1, *, on: str | None = None) -> Basis:
+def exp(rate: Scalar = 1, *, on: str | None = None) -> Basis:
     """e^(rate·x)."""
     return Elementary("exp", number(rate, "rate"), on=on)
 
 
-def sin(frequency: Any = 1, *, on: str | None = None) -> Basis:
+def sin(frequency: Scalar = 1, *, on: str | None = None) -> Basis:
     """sin(frequency·x)."""
     return Elementary("sin", number(frequency, "frequency"), on=on)
 
 
-def cos(frequency: Any = 1, *, on: str | None = None) -> Basis:
+def cos(frequency: Scalar = 1, *, on: str | None = None) -> Basis:
     """cos(frequency·x)."""
     return Elementary("cos", number(frequency, "frequency"), on=on)
 
 
-def hinge(knot: Any, *, on: str | None = None) -> Basis:
+def hinge(knot: Label, *, on: str | None = None) -> Basis:
     """max(x - knot, 0): a change of slope at `knot`, which may be a date or a duration."""
-    if calendar := calendar_of(knot):
-        days = Twofold.nearest(in_days(knot, "knot"), np.float64)
-        if isinstance(knot, TIME_TYPES):
-            date = str(np.datetime_as_string(np.asarray(as_numpy_time(knot)), unit="auto"))
-        else:
-            date = knot.isoformat().removesuffix("T00:00:00")
-        return Hinge(days, date, on=on, calendar=calendar)
-    return Hinge(number(knot, "knot"), None, on=on)
+    if not (calendar := calendar_of(knot)):
+        return Hinge(number(knot, "knot"), None, on=on)
+    if isinstance(knot, TIME_TYPES):
+        date = str(np.datetime_as_string(np.asarray(as_numpy_time(knot)), unit="auto"))
+    else:
+        date = knot.isoformat().removesuffix("T00:00:00")
+    return Hinge(Twofold.nearest(in_days(knot, "knot")), date, on=on, calendar=calendar)
 
 
-def rbf(centers: Any, width: Any, *, on: str | None = None) -> Basis:
+def rbf(centers: UserData, width: Scalar, *, on: str | None = None) -> Basis:
     """exp(-½((x - c) / width)²) for each centre c. Centres may be dates, and the width a duration."""
-    (where, calendar), width = places(centers, "centers"), number(width, "width")
+    where, calendar = places(centers, "centers")
     if not len(where.high):
         raise ValueError("centers is empty")
-    if (known := plain(width)) is not None and known <= 0:
-        raise ValueError(f"width must be positive, got {known}")
-    return Bumps(where, width, on=on, calendar=calendar)
+    return Bumps(where, positive(width, "width"), on=on, calendar=calendar)

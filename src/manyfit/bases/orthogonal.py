@@ -1,27 +1,23 @@
 """Chebyshev and Legendre polynomials, which stay well conditioned at any degree."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import field, replace
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from manyfit.arithmetic.stacked import barrier
 from manyfit.arithmetic.twofold import Twofold
-from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, whole_number
+from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, pytree, whole_number
 from manyfit.bases.transform import Sample, Transform, bounds_of, numbered, reciprocal
+from manyfit.types import UserData
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Orthogonal(Transform):
     family: str = field(metadata={"static": True})
     degree: int = field(metadata={"static": True})
     bounds: Twofold | None
-
-    reads_all_digits = True
 
     def names(self, x: Column) -> tuple[str, ...]:
         return numbered(self.family, x, self.degree)
@@ -42,22 +38,23 @@ class Orthogonal(Transform):
             before, now = last_two
             return (now, z * now + share * (z * now - before)), now
 
+        # Both three-term recurrences are P[k+1] = z P[k] + share · (z P[k] - P[k-1]); Chebyshev's share is 1.
         degrees = np.arange(1, self.degree + 1, dtype=z.dtype)
         shares = degrees / (degrees + (self.family == "legendre"))
         _, columns = lax.scan(next_degree, (jnp.ones_like(z), z), shares, unroll=self.degree <= 8)
         return jnp.moveaxis(columns[..., 0, :], 0, -2)
 
 
-def chebyshev(degree: int, bounds: Any = None, *, on: str | None = None) -> Basis:
+def chebyshev(degree: int, bounds: UserData = None, *, on: str | None = None) -> Basis:
     """T₁ up to `degree`, with `bounds` mapped to -1 and 1. By default those are the range of the data."""
     return _orthogonal("chebyshev", degree, bounds, on)
 
 
-def legendre(degree: int, bounds: Any = None, *, on: str | None = None) -> Basis:
+def legendre(degree: int, bounds: UserData = None, *, on: str | None = None) -> Basis:
     """P₁ up to `degree`, with `bounds` mapped to -1 and 1. By default those are the range of the data."""
     return _orthogonal("legendre", degree, bounds, on)
 
 
-def _orthogonal(family: str, degree: int, bounds: Any, on: str | None) -> Basis:
+def _orthogonal(family: str, degree: int, bounds: UserData, on: str | None) -> Basis:
     ends, calendar = bounds_of(bounds)
     return Orthogonal(family, whole_number(degree, "degree", 1, MAX_COLUMNS), ends, on=on, calendar=calendar)

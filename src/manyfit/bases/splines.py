@@ -1,7 +1,6 @@
 """B-splines and natural cubic splines."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import field, replace
 
 import jax
 import jax.numpy as jnp
@@ -10,22 +9,20 @@ from jax import Array
 
 from manyfit.arithmetic.stacked import barrier
 from manyfit.arithmetic.twofold import Twofold, join
-from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, whole_number
-from manyfit.bases.transform import Sample, Transform, bounds_of, is_rising, numbered, places, reciprocal
+from manyfit.bases.basis import MAX_COLUMNS, Basis, Column, pytree, whole_number
+from manyfit.bases.transform import Sample, Transform, bounds_of, numbered, places, reciprocal
+from manyfit.types import UserData
 
-MAX_DEGREE = 10
+MAX_DEGREE = 10  # The recurrence is unrolled, so every degree adds to the compile time.
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Spline(Transform):
-    knots: Twofold | None  # The inner ones.
+    knots: Twofold | None  # The inner knots.
     bounds: Twofold | None
-    count: int = field(metadata={"static": True})  # Of inner knots.
+    count: int = field(metadata={"static": True})  # The number of inner knots.
     degree: int = field(metadata={"static": True})
     natural: bool = field(metadata={"static": True})
-
-    reads_all_digits = True
 
     def names(self, x: Column) -> tuple[str, ...]:
         return numbered("spline", x, self.count + (1 if self.natural else self.degree))
@@ -35,9 +32,7 @@ class Spline(Transform):
         return self.knots is None or self.bounds is None
 
     def learned(self, sample: Sample) -> Transform:
-        bounds = self.bounds or sample.bounds()
-        if self.knots and not _lie_within(self.knots, bounds):
-            bounds = _reaching(bounds, self.knots)
+        bounds = _reaching(self.bounds or sample.bounds(), self.knots)
         return replace(self, knots=self.knots or sample.quantiles(self.count, bounds), bounds=bounds)
 
     def evaluate(self, x: Twofold) -> Array:
@@ -64,7 +59,7 @@ class Spline(Transform):
             # No curvature at a bound ties the outermost coefficient to the next two.
             share = distances[..., :1, :] * reciprocal(distances[..., 1:2, :])
             columns += jnp.where(inward == 1, outer + share * outer, 0) - jnp.where(inward == 2, share * outer, 0)
-            # Beyond it the spline is a line, whose slope is the difference of those two over their span.
+            # Beyond the bound the spline is a line. Its slope is the difference of two coefficients over their span.
             # Each knot on the bound makes one more B-spline vanish, so that a pair further in sets the slope.
             further = distances[..., 1:, :]
             first = 1 + (further <= 0).sum(-2, keepdims=True)
@@ -73,7 +68,7 @@ class Spline(Transform):
         return columns
 
     def _b_splines(self, past: Array, from_low: Array, from_high: Array) -> Array:
-        """By the recurrence of Cox and de Boor, from x less each knot. The outer pieces go on beyond the bounds."""
+        """The Cox-de Boor recurrence. `past` is x less each knot. The outer pieces go on beyond the bounds."""
         has_begun = (past[..., :-1, :] >= 0) | (from_low[..., :-1, :] <= 0)
         splines = barrier((has_begun & ((past[..., 1:, :] < 0) | (from_high[..., 1:, :] >= 0))).astype(past.dtype))
         for k in range(1, self.degree + 1):
@@ -82,15 +77,9 @@ class Spline(Transform):
         return splines
 
 
-def _lie_within(knots: Twofold, bounds: Twofold) -> bool:
-    if any(isinstance(numbers.high, jax.core.Tracer) for numbers in (knots, bounds)):
-        return False
-    return is_rising(jax.tree.map(lambda b, k: np.concatenate([b[:1], k, b[1:]]), bounds, knots), strictly=False)
-
-
-def _reaching(bounds: Twofold, knots: Twofold) -> Twofold:
+def _reaching(bounds: Twofold, knots: Twofold | None) -> Twofold:
     """`bounds`, moved out to any knot that lies beyond them."""
-    if not len(knots.high):
+    if knots is None or not len(knots.high):
         return bounds
     xp = jnp if any(isinstance(numbers.high, jax.Array) for numbers in (knots, bounds)) else np
     outer = knots[np.array([0, -1])]
@@ -100,9 +89,9 @@ def _reaching(bounds: Twofold, knots: Twofold) -> Twofold:
 
 def spline(
     df: int | None = None,
-    knots: Any = None,
+    knots: UserData = None,
     degree: int = 3,
-    bounds: Any = None,
+    bounds: UserData = None,
     *,
     natural: bool = False,
     on: str | None = None,
@@ -130,6 +119,8 @@ def spline(
         raise ValueError(f"{len(inner.high)} knots make {len(inner.high) + least} columns, not df={df}; give only one")
     if not isinstance(inner.high, jax.core.Tracer):
         inner = inner[np.lexsort((inner.low[:, 0], inner.high[:, 0]))]
-        if bounds and not isinstance(bounds.high, jax.core.Tracer) and not _lie_within(inner, bounds):
-            raise ValueError("the knots must lie within the bounds")
+        if bounds and not isinstance(bounds.high, jax.core.Tracer):
+            low, high = bounds.fractions().ravel()
+            if not all(low <= knot <= high for knot in inner.fractions().ravel()):
+                raise ValueError("the knots must lie within the bounds")
     return Spline(inner, bounds, len(inner.high), degree, bool(natural), on=on, calendar=calendar or knots_calendar)

@@ -1,29 +1,30 @@
 """Keys and levels of any kind as whole numbers."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from manyfit.inputs import columns
 from manyfit.inputs.labels import as_label, has_zone
+from manyfit.types import Label, UserData
 
 DENSE = 4  # Integers are counted, not sorted, if their range is at most this many times their number.
 
 
 class Coded(NamedTuple):
     labels: np.ndarray  # The distinct values, in order.
-    codes: np.ndarray  # Each value's place among them, or -1 where it is missing. 64-bit, so that none wraps around.
+    codes: np.ndarray  # Each value's place among the labels, or -1 if missing. 64-bit, so that no code overflows.
 
     def only(self, is_kept: np.ndarray) -> "Coded":
-        """The labels that are not kept count as missing."""
+        """With only the kept labels. The values of the other labels count as missing."""
         if is_kept.all():
             return self
         places = np.where(is_kept, is_kept.cumsum() - 1, -1)
         return Coded(self.labels[is_kept], np.append(places, -1)[self.codes])
 
 
-def encode(given: Any, name: str) -> Coded:
-    """The order is the column's own order of categories, else sorted."""
+def encode(given: UserData, name: str) -> Coded:
+    """Number the distinct values: in the column's own order of categories, else in sorted order."""
     if dictionary := columns.as_dictionary(given):
         values, places = dictionary.values, dictionary.places.astype(np.int64, copy=False)
         if dictionary.is_ordered:
@@ -49,12 +50,11 @@ def stable_order(codes: np.ndarray) -> np.ndarray:
     return np.sort((codes << bits) | np.arange(len(codes))) & ((1 << bits) - 1)
 
 
-def _as_array(given: Any) -> np.ndarray:
+def _as_array(given: UserData) -> np.ndarray:
     if not isinstance(given, list | tuple):
         return columns.as_array(given)
-    if given and all(isinstance(item, tuple) for item in given):
-        return np.fromiter(given, object)
-    return np.asarray(given, object)  # NumPy would turn a NaN among texts into "nan".
+    # As objects: otherwise NumPy would turn a NaN among texts into "nan", and tuples into an axis.
+    return np.fromiter(given, object) if all(isinstance(item, tuple) for item in given) else np.asarray(given, object)
 
 
 def _of_numbers(values: np.ndarray) -> Coded:
@@ -86,8 +86,8 @@ def _of_objects(values: np.ndarray, name: str) -> Coded:
     return Coded(as_labels(ordered), np.fromiter(map(code_of.__getitem__, items), np.int64, len(items)))
 
 
-def as_labels(labels: list[Any]) -> np.ndarray:
-    """In a type of NumPy's own, where one holds them all as they are."""
+def as_labels(labels: list[Label]) -> np.ndarray:
+    """An array of labels: of a NumPy type if one holds every label unchanged, else of objects."""
     kinds = set(map(type, labels))
     is_plain = len(kinds) == 1 and kinds <= {bool, float, np.datetime64, np.timedelta64}
     is_plain |= kinds == {int} and max(map(abs, labels)) < 2**63

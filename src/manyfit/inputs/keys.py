@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Number
-from typing import Any
 
 import jax
 import numpy as np
 
 from manyfit.inputs import codes, columns
 from manyfit.inputs.labels import as_label, text_of
+from manyfit.types import Label, UserData
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,7 @@ class Keys:
     """The key of each group, in one part for each of the columns that make it up."""
 
     parts: dict[str, np.ndarray]
-    as_given: dict[str, Any]  # The same, in the types of the user's own columns.
+    as_given: dict[str, UserData]  # The same parts, in the types of the user's own columns.
 
     @staticmethod
     def plain(name: str, labels: np.ndarray) -> Keys:
@@ -34,13 +34,13 @@ class Keys:
 
     @cached_property
     def array(self) -> np.ndarray:
-        """Several parts make tuples."""
+        """All the keys. A key of several parts is a tuple."""
         first, *others = self.parts.values()
         tuples = zip(*(map(as_label, part) for part in self.parts.values()), strict=True)
         return np.fromiter(tuples, object, len(first)) if others else first
 
     @cached_property
-    def places(self) -> dict[Any, int]:
+    def places(self) -> dict[Label, int]:
         return {as_label(key): k for k, key in enumerate(self.array)}
 
     def __getitem__(self, index: np.ndarray) -> Keys:
@@ -49,10 +49,10 @@ class Keys:
             {name: columns.taken(column, index) for name, column in self.as_given.items()},
         )
 
-    def find(self, by: Any) -> np.ndarray:
+    def find(self, by: UserData) -> np.ndarray:
         """Each row's place among these keys, or -1."""
         groups = Groups.of(by)
-        if groups.keys is self or groups.keys._is_same_numbers(self):
+        if groups.keys is self or _are_same_integers(groups.keys.array, self.array):
             return groups.codes
         own, given = list(self.parts), groups.keys.parts
         if given.keys() == self.parts.keys():
@@ -68,11 +68,6 @@ class Keys:
             )
         return np.array([*(self.places.get(key, -1) for key in keys), -1])[groups.codes]
 
-    def _is_same_numbers(self, other: Keys) -> bool:
-        """Then no key need be looked up."""
-        own, others = self.array, other.array
-        return own.dtype == others.dtype and own.dtype.kind in "iu" and np.array_equal(own, others)
-
 
 @dataclass(frozen=True, eq=False)
 class Groups:
@@ -80,7 +75,7 @@ class Groups:
     codes: np.ndarray  # Each row's place among the keys; -1 for a row whose key, or any part of it, is missing.
 
     @staticmethod
-    def of(by: Any) -> Groups:
+    def of(by: UserData) -> Groups:
         """`by` is a column of keys, or a mapping or dataframe of several."""
         if isinstance(by, Groups):
             return by
@@ -101,11 +96,7 @@ class Groups:
             parts = [*(part[pairs // len(labels)] for part in parts), labels[pairs % len(labels)]]
 
         as_given = dict(zip(given, parts, strict=True))
-        if typed := [
-            name
-            for name, part in as_given.items()
-            if columns.library_of(given[name]) and not _is_plain(given[name], part)
-        ]:
+        if typed := [name for name, part in as_given.items() if _has_own_type(given[name], part)]:
             a_row = np.zeros(len(parts[0]) + 1, np.int64)
             a_row[places] = np.arange(len(places))
             as_given |= {name: columns.taken(given[name], a_row[:-1]) for name in typed}
@@ -115,12 +106,17 @@ class Groups:
         return len(self.keys)
 
 
-def _is_plain(column: Any, labels: np.ndarray) -> bool:
-    return labels.dtype.kind in "iuf" and not columns.has_categories(column)
+def _are_same_integers(first: np.ndarray, second: np.ndarray) -> bool:
+    return first.dtype == second.dtype and first.dtype.kind in "iu" and np.array_equal(first, second)
 
 
-def _kind_of(key: Any) -> Any:
-    """Keys of different kinds are never equal."""
+def _has_own_type(column: UserData, labels: np.ndarray) -> bool:
+    """Whether the column's library has a type for it that NumPy's `labels` would lose, such as categories or a zone."""
+    return bool(columns.library_of(column)) and (labels.dtype.kind not in "iuf" or columns.has_categories(column))
+
+
+def _kind_of(key: Label) -> object:
+    """Number, text or another type, for each part of a key. Keys of different kinds are never equal."""
     if isinstance(key, tuple):
         return tuple(map(_kind_of, key))
     is_number = isinstance(key, Number) and not isinstance(key, np.timedelta64)

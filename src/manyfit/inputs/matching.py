@@ -10,12 +10,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from manyfit.inputs import columns
-from manyfit.inputs.labels import as_label, text_of
+from manyfit.inputs.labels import as_label, listed
+from manyfit.inputs.shapes import NO_COLUMNS
+from manyfit.types import UserData
 
 BY_POSITION = "pass .to_numpy() to match by position"
 
@@ -25,7 +26,7 @@ class Axis:
     """What one axis of an input is called, and what each place along it is. Either may be unknown."""
 
     name: Hashable | None = None
-    labels: Any = None  # An index of pandas, or a tuple.
+    labels: UserData = None  # An index of pandas, or a tuple.
 
     @property
     def is_blank(self) -> bool:
@@ -38,8 +39,12 @@ class Axis:
         return self.name is None and numbers == (0, 1)
 
     def plain(self) -> Axis:
-        """With nothing of pandas in it."""
+        """The axis with its labels as a tuple, so that it holds nothing of pandas."""
         return Axis(self.name, None if self.labels is None else tuple(map(as_label, self.labels)))
+
+    @property
+    def text(self) -> str:
+        return f"[{listed(self.plain().labels, 8)}]"
 
     def taken(self, places: np.ndarray) -> Axis:
         if isinstance(self.labels, tuple):
@@ -58,19 +63,18 @@ class Axis:
         return hash(self.name)
 
 
-def axes_of(given: Any) -> tuple[Axis, ...]:
-    """Those of a `DataArray`, a dataframe or a series of pandas. Anything else has none."""
+def axes_of(given: UserData) -> tuple[Axis, ...]:
+    """The axes of a `DataArray`, a dataframe or a series of pandas. Anything else has none."""
     if given is None or type(given) is np.ndarray:
         return ()
     if is_data_array(given):
         return tuple(Axis(name, given.indexes.get(name)) for name in given.dims)
-    is_pandas = columns.library_of(given) == "pandas" and hasattr(given, "iloc")
-    if is_pandas:
+    if columns.library_of(given) == "pandas" and hasattr(given, "iloc"):
         return tuple(Axis(None, labels) for labels in given.axes)
     return (Axis(), Axis(None, tuple(columns.names_in(given)))) if columns.is_frame(given) else ()
 
 
-def is_data_array(given: Any) -> bool:
+def is_data_array(given: object) -> bool:
     return hasattr(type(given), "dims") and hasattr(type(given), "variable")
 
 
@@ -86,12 +90,10 @@ def order_of(own: Axis, wanted: Axis, title: str, *, allows_more: bool = False) 
     if own.is_default or wanted.is_default:
         return None
     along = "" if own.name is None else f" along {own.name!r}"
-    raise ValueError(
-        f"{title} has the labels {_listed(given)}{along}, but needs {_listed(needed)}, once each; or {BY_POSITION}"
-    )
+    raise ValueError(f"{title} has the labels {own.text}{along}, but needs {wanted.text}, once each; or {BY_POSITION}")
 
 
-def reordered(given: Any, axis: int, order: np.ndarray | None) -> Any:
+def reordered(given: UserData, axis: int, order: np.ndarray | None) -> UserData:
     if order is None:
         return given
     if is_data_array(given):
@@ -104,7 +106,7 @@ def reordered(given: Any, axis: int, order: np.ndarray | None) -> Any:
 class Matcher:
     """Lines inputs up with the axes that are known, and learns from each input what was not known before.
 
-    Axes are numbered from the end, as broadcasting lines them up. `rows` is that of the observations, if any is.
+    Axes are numbered from the end, as broadcasting lines them up. `rows` is the observations' axis, or None.
     """
 
     def __init__(self, axes: Sequence[Axis], rows: int | None) -> None:
@@ -114,12 +116,12 @@ class Matcher:
     def axes(self) -> tuple[Axis, ...]:
         return tuple(self.known.get(k, Axis()) for k in range(min(self.known, default=0), 0))
 
-    def match(self, given: Any, title: str, *, may_move: bool = True) -> Any:
-        """`given`, laid out as the known axes are. What may not move is refused if it would have to."""
+    def match(self, given: UserData, title: str, *, may_move: bool = True) -> UserData:
+        """`given`, laid out as the known axes are. Without `may_move`, input in another order is refused."""
         if not (own := axes_of(given)):
             return given
         places = self._places(own, title)
-        is_whole = len(own) > 1 or self.rows is None  # Otherwise it is one series, which serves all fits.
+        is_whole = len(own) > 1 or self.rows is None  # Otherwise `given` is one series, which serves all fits.
         if is_whole and places != list(range(-len(own), 0)):
             if not may_move and places != sorted(places):
                 names = [axis.name for axis in self.axes]
@@ -129,23 +131,21 @@ class Matcher:
             given = self._laid_out(given, dict(zip(places, given.dims, strict=True)))
         for place, axis in zip(places, own, strict=True):
             if (order := self._meet(place, axis, title)) is not None and not may_move:
-                raise ValueError(
-                    f"{title} has {_listed(axis.plain().labels)}, but the fits are for "
-                    f"{_listed(self.known[place].plain().labels)}, in that order"
-                )
+                fitted = self.known[place].text
+                raise ValueError(f"{title} has {axis.text}, but the fits are for {fitted}, in that order")
             given = reordered(given, place if is_whole else 0, order)
         return given
 
-    def match_predictors(self, x: Any, names: Collection[str]) -> Any:
+    def match_predictors(self, x: UserData, names: Collection[str], title: str = "x") -> UserData:
         """Of a mapping, only the predictors with those `names` are looked at."""
         if columns.is_frame(x):
-            self._meet(self.rows or -1, axes_of(x)[0], "x")
+            self._meet(self.rows or -1, axes_of(x)[0], title)
             return x
         if not isinstance(x, Mapping):
-            return self.match(x, "x")
-        return {name: self.match(x[name], f"x[{name!r}]") if name in names else x[name] for name in x}
+            return self.match(x, title)
+        return {name: self.match(x[name], f"{title}[{name!r}]") if name in names else x[name] for name in x}
 
-    def match_matrix(self, matrix: Any, wanted: Axis) -> tuple[Any, Axis]:
+    def match_matrix(self, matrix: UserData, wanted: Axis) -> tuple[UserData, Axis]:
         """A design matrix with the `wanted` columns last and in order, and the axis of those columns."""
         if not (own := axes_of(matrix)):
             return matrix, wanted
@@ -154,14 +154,13 @@ class Matcher:
         place = next((k for k in others if wanted.name is not None and own[k].name == wanted.name), max(others or [-1]))
         matrix = reordered(matrix, place, order_of(own[place], wanted, "X", allows_more=True))
         if is_data_array(matrix) and matrix.ndim > 1:
-            # Its other axes go wherever those of one of its columns would.
+            if not matrix.shape[place]:
+                raise ValueError(NO_COLUMNS)
+            # Match one column, then lay the whole matrix out as that column.
             name = matrix.dims[place]
             column = self.match(matrix.isel({name: 0}, drop=True), "X")
             matrix = matrix.expand_dims([dim for dim in column.dims if dim not in matrix.dims])
-            matrix = matrix.sel(
-                {dim: index for dim, index in column.indexes.items() if not index.equals(matrix.indexes[dim])}
-            )
-            matrix = matrix.transpose(*column.dims, name)
+            matrix = matrix.reindex_like(column, copy=False).transpose(*column.dims, name)
         elif len(own) > 1:
             self._meet(self.rows or -1, own[0], "X")
         return matrix, own[place] if wanted.labels is None else wanted
@@ -181,11 +180,10 @@ class Matcher:
         free = (k for k in range(-1, -len(own) - len(self.axes) - 1, -1) if k not in by_name.values())
         return [by_name[axis.name] if axis.name in by_name else next(free) for axis in own[::-1]][::-1]
 
-    def _laid_out(self, array: Any, dims: dict[int, Hashable]) -> Any:
-        """With a length of one along each axis that it lacks."""
-        names = [
-            dims.get(k) or self.known.get(k, Axis()).name or f"axis {k}" for k in range(min(*dims, -len(self.axes)), 0)
-        ]
+    def _laid_out(self, array: UserData, dims: dict[int, Hashable]) -> UserData:
+        """`array` with its `dims` in their places, and a length of one along each axis that it lacks."""
+        places = range(min(*dims, -len(self.axes)), 0)
+        names = [dims.get(k) or self.known.get(k, Axis()).name or f"axis {k}" for k in places]
         return array.expand_dims([name for name in names if name not in array.dims]).transpose(*names)
 
     def _meet(self, place: int, own: Axis, title: str) -> np.ndarray | None:
@@ -195,9 +193,8 @@ class Matcher:
                 f"{title} lies along {own.name!r}, but the observations lie along {known.name!r}; "
                 f"rename it, or {BY_POSITION}"
             )
-        self.known[place] = Axis(
-            own.name if known.name is None else known.name, own.labels if known.labels is None else known.labels
-        )
+        name = own.name if known.name is None else known.name
+        self.known[place] = Axis(name, own.labels if known.labels is None else known.labels)
         if place != self.rows:
             return order_of(own, known, title)
         # Between two of pandas' own inputs even the default numbering counts, as it does in pandas.
@@ -205,7 +202,3 @@ class Matcher:
         if not (own.labels is None or known.labels is None or may_differ or own.has_labels_of(known)):
             raise ValueError(f"{title} and the other inputs have unequal indexes; align them, or {BY_POSITION}")
         return None
-
-
-def _listed(labels: Sequence[Any]) -> str:
-    return f"[{', '.join([*map(text_of, labels[:8]), *['…'] * (len(labels) > 8)])}]"

@@ -1,7 +1,7 @@
 """The predictors that a basis asks for, read from what the user passed as x."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,8 @@ import numpy as np
 
 from manyfit.inputs import codes, columns
 from manyfit.inputs.arrays import Values, as_values
-from manyfit.inputs.labels import as_label, text_of
+from manyfit.inputs.labels import as_label, listed
+from manyfit.types import Label, UserData
 
 UNSEEN = np.inf  # The code of a value that is none of the levels.
 
@@ -18,14 +19,14 @@ class Input(NamedTuple):
     """A predictor as a basis reads it: as numbers, or as each value's place among `levels`."""
 
     name: str
-    levels: tuple[Any, ...] | None = None
+    levels: tuple[Label, ...] | None = None
 
 
 class Predictors:
-    """Each is coded at most once."""
+    """The user's x, read by name. The levels of each predictor are found at most once."""
 
-    def __init__(self, x: Any, unused: Sequence[tuple[Input, frozenset[Any]]] = ()) -> None:
-        """`unused` is what an earlier `unused` gave. Those values then count as missing."""
+    def __init__(self, x: UserData, unused: Sequence[tuple[Input, frozenset[Label]]] = ()) -> None:
+        """The values in `unused`, which come from the method of that name at fitting time, count as missing."""
         self.given, self.x, self._unused = x, columns.as_mapping(x), dict(unused)
         self._coded: dict[str, codes.Coded] = {}
 
@@ -43,9 +44,7 @@ class Predictors:
             raise TypeError(f"x must be a mapping with the predictors {names}")
         if isinstance(self.x, Mapping) and (absent := [name for name in names if name not in self.x]):
             raise ValueError(f"x lacks the predictors {absent}; it has {list(self.x)}")
-        return [
-            as_values(*self._given(name)) if levels is None else self._places(name, levels) for name, levels in inputs
-        ]
+        return [self._values(name, levels) for name, levels in inputs]
 
     def read_all(self) -> list[Values]:
         return self.read(list(map(Input, self.names)))
@@ -53,14 +52,13 @@ class Predictors:
     def coded(self, name: str) -> codes.Coded:
         given, title = self._given(name)
         if isinstance(given, jax.core.Tracer):
-            raise TypeError(
-                f"{title} is traced, so its levels cannot be found; pass them, as in categorical([0, 1, 2])"
-            )
+            cure = "pass them, as in categorical([0, 1, 2])"
+            raise TypeError(f"{title} is traced, so its levels cannot be found; {cure}")
         if name not in self._coded:
             self._coded[name] = codes.encode(given, title)
         return self._coded[name]
 
-    def unused(self, inputs: Sequence[Input]) -> tuple[tuple[Input, frozenset[Any]], ...]:
+    def unused(self, inputs: Sequence[Input]) -> tuple[tuple[Input, frozenset[Label]], ...]:
         """The values that are none of their input's levels. After a fit, they stand only in rows that it left out."""
         coded = [wanted for wanted in inputs if wanted.levels is not None and wanted.name in self._coded]
         others = (frozenset(map(as_label, self._coded[name].labels)) - set(levels or ()) for name, levels in coded)
@@ -69,20 +67,22 @@ class Predictors:
     def require_seen(self, wanted: Input, is_unseen: np.ndarray) -> None:
         """`is_unseen` marks, in the predictor's own shape, the values that matter and are none of the levels."""
         if is_unseen.any():
-            (labels, places), levels = self.coded(wanted.name), list(map(text_of, wanted.levels or ()))
-            label, known = as_label(labels[places[is_unseen][0]]), ", ".join(levels[:12] + ["…"] * (len(levels) > 12))
+            labels, places = self.coded(wanted.name)
+            label, known = as_label(labels[places[is_unseen][0]]), listed(wanted.levels or (), 12)
             raise ValueError(f"{self._given(wanted.name)[1]} holds {label!r}, which is not among its levels: {known}")
 
-    def _given(self, name: str) -> tuple[Any, str]:
+    def _given(self, name: str) -> tuple[UserData, str]:
         return (self.x[name], f"x[{name!r}]") if isinstance(self.x, Mapping) else (self.x, "x")
 
-    def _places(self, name: str, levels: tuple[Any, ...]) -> Values:
+    def _values(self, name: str, levels: tuple[Label, ...] | None) -> Values:
         given, title = self._given(name)
+        if levels is None:
+            return as_values(given, title)
         if isinstance(given, jax.core.Tracer):
             found = jnp.select([given == level for level in levels], list(range(len(levels))), UNSEEN)
             return Values(title, jnp.where(given == given, found, np.nan))
         labels, places = self.coded(name)
-        place_of: dict[Any, float] = dict.fromkeys(self._unused.get(Input(name, levels), ()), np.nan)
+        place_of: dict[Label, float] = dict.fromkeys(self._unused.get(Input(name, levels), ()), np.nan)
         place_of |= {level: k for k, level in enumerate(levels)}
         table = np.array([*(place_of.get(as_label(label), UNSEEN) for label in labels), np.nan], np.float32)
         return Values(title, np.asarray(table[places]))
