@@ -35,7 +35,7 @@ def run(options: argparse.Namespace) -> None:
         writing.replacing(options.plot, "--plot", writing.PICTURES, options.file) as plot,
         writing.replacing(options.out, "--out", writing.TABLES, options.file) as out,
     ):
-        with Console(stderr=True).status("EncodedArray"):
+        with Console(stderr=True).status("Reading"):
             probability.prepare()  # Reading leaves a core free.
             table, account = loading.load(options)
         fit = fit_table_quietly(table, options.formula, options.by, options.weights, progress=sys.stderr.isatty())

@@ -10,7 +10,7 @@ from manyfit.plots.panels import label, pyplot
 
 def draw(labels: Sequence[str], fits_per_second: Sequence[float], ratios: Sequence[float]) -> Any:
     """`ratios` are the fastest peer's times over ours."""
-    figure, panel = pyplot().subplots(figsize=(9, 1.4 + 0.22 * len(labels)), spec="constrained")
+    figure, panel = pyplot().subplots(figsize=(9, 1.4 + 0.22 * len(labels)), layout="constrained")
     places, theirs = np.arange(len(labels)), np.divide(fits_per_second, ratios)
     panel.hlines(places, theirs, fits_per_second, color="0.75", zorder=1)
     panel.plot(fits_per_second, places, "o", color="tab:blue", label="manyfit")

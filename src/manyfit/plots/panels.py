@@ -20,7 +20,7 @@ def panels(ax: Any, count: int, *, per_row: int = 4, width: float = 3.4) -> tupl
     rows = -(-count // per_row)
     columns = -(-count // rows)
     size = (6.4, 4.2) if count == 1 else (width * columns, 0.85 * width * rows)
-    _, grid = pyplot().subplots(rows, columns, figsize=size, squeeze=False, spec="constrained")
+    _, grid = pyplot().subplots(rows, columns, figsize=size, squeeze=False, layout="constrained")
     for spare in grid.flat[count:]:
         spare.remove()
     axes = grid.ravel()[:count]
