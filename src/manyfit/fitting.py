@@ -19,7 +19,7 @@ from manyfit.inputs.labels import as_label
 from manyfit.layouts import dense, grouped, in_trace, ragged, tall
 from manyfit.layouts.members import Members
 from manyfit.results.fit import Fit
-from manyfit.results.labelled import LabelledFit
+from manyfit.results.labelled import with_keys
 from manyfit.runtime import progress
 from manyfit.runtime.backend import Task
 from manyfit.runtime.chunked import Chunked
@@ -78,7 +78,7 @@ def fit_quietly(x: Any, y: Any, basis: Basis | Plan | None, /, *, is_matrix: boo
     keys = keys if call.groups is None else call.groups.keys
     if keys is None:
         return result
-    return LabelledFit(result._solution, result._design, result._model, keys, call.groups is not None, library)
+    return with_keys(result, keys, call.groups is not None, library)
 
 
 def solve(call: Call) -> Fit:

@@ -42,7 +42,7 @@ def run(options: argparse.Namespace) -> None:
         if out:
             writing.write_table(frames.tidy(fit, ignore_case=True), out)
         if plot:
-            np.ravel(fit.plot(table))[0].figure.savefig(plot, dpi=110)
+            np.asarray(fit.plot(table)).flat[0].figure.savefig(plot, dpi=110)
     print(account)
     if 0 < prod(fit.shape) <= printing.MOST_SUMMARIES:
         print(f"Statuses: {tally(np.asarray(fit.status))}\n\n{fit.summary()}")

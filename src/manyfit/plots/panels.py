@@ -1,10 +1,15 @@
 """Getting axes to draw on."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 
 from manyfit import extras
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Panels: TypeAlias = Union["Axes", np.ndarray]  # Matplotlib's axes, or an array with one for each panel.
 
 
 def pyplot() -> Any:

@@ -1,13 +1,15 @@
-"""Tests of linear combinations of the coefficients.
+"""The coefficients taken together: Wald tests of their linear combinations, and their correlations.
 
-They are carried to the working columns in twice the precision: raw coefficients could cancel to
+Contrasts are carried to the working columns in twice the precision: raw coefficients could cancel to
 nothing, and a combination may be determined where its coefficients are not.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,17 +20,21 @@ from manyfit.arithmetic.sums import exact_row_sum
 from manyfit.arithmetic.twofold import Twofold, exponent_of, join
 from manyfit.bases.column_spec import ColumnSpec
 from manyfit.covariance import sandwich
+from manyfit.inputs.arguments import for_each_fit
 from manyfit.inputs.floats import as_floats
 from manyfit.inputs.labels import nearest, text_of
 from manyfit.inputs.matching import Axis, axes_of
 from manyfit.moments.exact import exact_map, scaled
 from manyfit.results import probability
 from manyfit.results.curves import Curve
-from manyfit.results.guarded import product, ratio
+from manyfit.results.guarded import filled, matmul, product, ratio
 from manyfit.runtime.backend import Task
 from manyfit.runtime.choice import choose_like
 from manyfit.solvers.qr import gram_schmidt
 from manyfit.solvers.solution import Solution
+
+if TYPE_CHECKING:
+    from manyfit.results.fit import Fit
 
 
 class Test(NamedTuple):
@@ -39,19 +45,14 @@ class Test(NamedTuple):
     pvalue: Any
 
 
-def run(
-    spec: ColumnSpec,
-    names: Sequence[str],
-    solution: Solution,
-    sigma: Any,
-    contrast: Any,
-    value: Any,
-    match: Callable[[Any, str, tuple[Axis, ...]], Any],
-) -> Test:
-    """`match` lines a labelled value up with the fits."""
-    (factorization, estimate), batch = solution, solution.estimate.status.shape
-    matrix, is_joint = _as_matrix(contrast, names)
-    value = match(value, "value", (axes_of(contrast)[:1] or (Axis(),)) * is_joint)
+def run_test(fit: Fit, contrast: Any, value: Any) -> Test:
+    spec, solution, batch, sigma = fit._design.spec, fit._solution, fit.shape, fit._inferred(fit.sigma)
+    factorization, estimate = solution
+    matrix, is_joint = _as_matrix(contrast, fit.names)
+    axes, keys = fit._model.axes, None
+    if fit._labels.is_grouped:  # The keys label the first axis of the batch, and the model's axes any others.
+        axes, keys = axes[1 - len(batch) :] * (len(batch) > 1), fit._labels.keys
+    value = for_each_fit(value, "value", axes + (axes_of(contrast)[:1] or (Axis(),)) * is_joint, keys)
     values, wanted = as_floats(value, "value"), (*batch, len(matrix)) if is_joint else batch
     try:
         values = values.__array_namespace__().broadcast_to(values, wanted).reshape(*batch, len(matrix))
@@ -150,3 +151,18 @@ def _test_one(
         (square,) = sandwich.wald(*(array[..., None] for array in (projector, curve.meat, curve.blind, gap)))
         root = jnp.sqrt(square / independent.sum()) * (jnp.sign(gaps[0]) if len(matrix) == 1 else 1)
     return jnp.where(determined, estimate.high, jnp.nan), jnp.where(determined.all(), root, jnp.nan)
+
+
+def correlation(spec: ColumnSpec, solution: Solution) -> Any:
+    """(..., p, p), with zeros where a coefficient has no standard error."""
+    factorization, sandwich = solution.factorization, solution.estimate.sandwich
+    xp = factorization.factor.__array_namespace__()
+    with np.errstate(all="ignore"):
+        to_reported = xp.moveaxis(spec.map_to_reported(xp.moveaxis(factorization.origin, -1, 0)), (0, 1), (-2, -1))
+        kept = (xp.arange(spec.reported) < factorization.rank[..., None, None]) & xp.isfinite(factorization.factor)
+        rows = matmul(to_reported[..., -spec.reported :, :], xp.where(kept, factorization.factor, 0))
+        rows = filled(ratio(rows, factorization.unit_stderr[..., None]))
+        if sandwich is not None:
+            rows = filled(ratio(rows, sandwich.ratio[..., None]))
+        spread = rows if sandwich is None else matmul(rows, filled(sandwich.meat))
+        return xp.where(xp.eye(spec.reported, dtype=bool), 1, matmul(spread, rows.swapaxes(-1, -2)))

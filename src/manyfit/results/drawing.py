@@ -1,7 +1,9 @@
 """What `Fit.plot` hands to be drawn."""
 
+from __future__ import annotations
+
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,24 +11,28 @@ from manyfit.arithmetic.times import GREGORIAN, MICROSECOND
 from manyfit.inputs.arrays import Values
 from manyfit.inputs.floats import as_floats
 from manyfit.plots.fits import Series, draw_series, draw_spread
-from manyfit.results import printing
-from manyfit.results.model import Model
+from manyfit.plots.panels import Panels
+from manyfit.results import prediction, printing
 from manyfit.status import Status
+
+if TYPE_CHECKING:
+    from manyfit.results.fit import Fit
 
 MOST_PANELS = 12
 CURVE_POINTS = 200
 
 
-def draw(fit: Any, model: Model, x: Any, y: Any, ax: Any, by: Any) -> Any:
+def draw(fit: Fit, x: Any, y: Any, ax: Panels | None, by: Any) -> Panels:
+    x, y, _, by = prediction.matched([fit], x, y, by=by)
+    model, y_names = fit._model, fit._labels.responses or ("y",)
     if not prod(fit.shape):
         raise ValueError("there are no fits to plot")
     if prod(fit.shape) > MOST_PANELS or model.per_row:
         coef = np.asarray(fit.coef).reshape(-1, len(fit.names))
         return draw_spread(fit.names[:MOST_PANELS], coef[:, :MOST_PANELS], ax)
 
-    # From the residuals, which name any mistake in the shape of y, and ask nothing of rows that lack it.
-    owners = fit._fit_of_each_row(by, x)
-    axis = model.axis(fit.shape) if owners is None else 0
+    owners, axis = fit._labels.owners(by, x), prediction.rows_axis(fit)
+    # Not by `predict`: `residuals` names any mistake in the shape of y, and lets rows with no y hold unseen levels.
     residuals = np.asarray(fit.residuals(x, y, by=by))
     predicted = np.asarray(as_floats(y, "y", like=residuals, axis=axis)) - residuals
 
@@ -39,7 +45,7 @@ def draw(fit: Any, model: Model, x: Any, y: Any, ax: Any, by: Any) -> Any:
         raise ValueError(f"plot needs one series for each fit of the shape {fit.shape}, but x gives {predicted.shape}")
     fitted, observed = by_fit(predicted, "x"), by_fit(y, "y")
     has_curve = not model.is_matrix and len(model.inputs) == 1 and model.inputs[0].levels is None
-    across = by_fit(model.read(model.reader(fit._predictors(x)))[0], "x") if has_curve else fitted
+    across = by_fit(prediction.read_predictors(fit, x)[0], "x") if has_curve else fitted
     as_given: Any = _as_dates if has_curve and model.calendars[0] == GREGORIAN else np.asarray
 
     def series(index: tuple[int, ...]) -> Series:
@@ -53,9 +59,8 @@ def draw(fit: Any, model: Model, x: Any, y: Any, ax: Any, by: Any) -> Any:
         if has_curve and model.calendars[0] not in (None, GREGORIAN):  # Matplotlib has no such dates: it gets days.
             at = Values("x", _as_dates(grid).view(np.int64), MICROSECOND, model.calendars[0])
         curve = (grid, *map(np.asarray, (one.predict(at), *one.interval(at)))) if has_curve else (grid, grid)
-        return Series(
-            title, fit._response_name(index), as_given(points), observed[index][shown], fitted[index][shown], curve
-        )
+        y_name = y_names[index[-1] if len(y_names) > 1 else 0]
+        return Series(title, y_name, as_given(points), observed[index][shown], fitted[index][shown], curve)
 
     return draw_series(
         list(map(series, np.ndindex(fit.shape))), model.predictors[0] if has_curve else "fitted value", ax

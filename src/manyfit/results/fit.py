@@ -11,14 +11,12 @@ import jax
 import numpy as np
 
 from manyfit.bases.design import Design
-from manyfit.inputs import arguments
 from manyfit.inputs.floats import as_floats
-from manyfit.inputs.keys import Keys
-from manyfit.inputs.matching import Axis
+from manyfit.plots.panels import Panels
 from manyfit.results import contrasts, curves, drawing, frames, prediction, printing, probability
-from manyfit.results.correlation import correlation
 from manyfit.results.deferred import Deferred, finish_on_reading
 from manyfit.results.guarded import log, over_root, product, ratio, root, where_it_holds
+from manyfit.results.labels import Labels
 from manyfit.results.model import Model
 from manyfit.solvers.solution import Solution
 from manyfit.status import Status
@@ -35,6 +33,7 @@ class Fit:
     _solution: Solution  # Or a `Deferred`; see below.
     _design: Design
     _model: Model
+    _labels = Labels()  # A field of `LabelledFit` only: keys can be neither leaves nor static data of a pytree.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -119,9 +118,9 @@ class Fit:
     @property
     def cov(self) -> Any:
         """(..., p, p): the covariance of the coefficients."""
-        stderr = self.stderr
+        stderr, correlation = self.stderr, contrasts.correlation(self._design.spec, self._solution)
         # The standard errors carry the scale, to all their digits.
-        return product(correlation(self._design.spec, self._solution), product(stderr[..., None], stderr[..., None, :]))
+        return product(correlation, product(stderr[..., None], stderr[..., None, :]))
 
     @property
     def tvalue(self) -> Any:
@@ -158,15 +157,7 @@ class Fit:
 
         A vector, a name or `{name: weight}` gives a t test; a matrix, or a list of those, gives an F test.
         """
-        return contrasts.run(
-            self._design.spec,
-            self.names,
-            self._solution,
-            self._inferred(self.sigma),
-            contrast,
-            value,
-            self._for_each_fit,
-        )
+        return contrasts.run_test(self, contrast, value)
 
     @property
     def aic(self) -> Any:
@@ -205,26 +196,23 @@ class Fit:
 
         by: for a fit of groups, each row's key. One that was not fitted gives NaN.
         """
-        (values,) = self._apply(curves.fitted, x, by=by)
+        (values,) = prediction.apply(self, curves.fitted, x, by=by)
         return self._model.response.inverse(values)[()] if self._model.response else values
 
     def residuals(self, x: Any, y: Any, *, by: Any = None) -> Any:
         """`y - predict(x)`, without the loss of digits."""
         if not self._model.response:
-            return self._apply(curves.fitted, x, y, by=by)[0]
-        x, y, _, by = self._matched(x, y, None, by)
+            return prediction.apply(self, curves.fitted, x, y, by=by)[0]
+        x, y, _, by = prediction.matched([self], x, y, by=by)
         # Rows with no y may hold levels that the fit has not seen, so y goes along as weights.
-        has_levels = any(levels for _, levels in self._model.inputs)
-        predicted = self._model.response.inverse(
-            self._apply(curves.fitted, x, weights=y if has_levels else None, by=by)[0]
-        )
-        return as_floats(y, "y", like=predicted, axis=self._axis) - predicted
+        predicted = self._model.response.inverse(prediction.apply(self, curves.fitted, x, weights=y, by=by)[0])
+        return as_floats(y, "y", like=predicted, axis=prediction.rows_axis(self)) - predicted
 
     def leverage(self, x: Any, weights: Any = None, *, by: Any = None) -> Any:
         """How strongly each row pulls its own fitted value: the diagonal of the hat matrix."""
         if (weights is not None) != self._model.is_weighted:
             raise ValueError("leverage takes weights= if the fit was weighted, and not otherwise")
-        return self._apply(curves.leverage, x, weights=weights, by=by)[0]
+        return prediction.apply(self, curves.leverage, x, weights=weights, by=by)[0]
 
     def interval(
         self, x: Any, kind: str = "confidence", level: float = 0.95, weights: Any = None, *, by: Any = None
@@ -240,7 +228,7 @@ class Fit:
         if kind == "prediction" and weights is None and self._model.is_weighted:
             raise ValueError("after a weighted fit, a prediction interval needs the new observations' weights=")
         reach = product(probability.critical_t(level, self.dof, self.coef.dtype), self._inferred(self.sigma))
-        low, high = self._apply(getattr(curves, kind), x, weights=weights, reach=reach, by=by)
+        low, high = prediction.apply(self, getattr(curves, kind), x, weights=weights, reach=reach, by=by)
         return self._model.response.inverse_of_interval(low, high) if self._model.response else (low, high)
 
     def summary(self, level: float = 0.95) -> printing.Text:
@@ -249,15 +237,14 @@ class Fit:
 
     def to_frame(self, level: float = 0.95) -> Any:
         """A dataframe with a row for each coefficient of each fit. `level` is that of `low` and `high`."""
-        return frames.as_frame(frames.tidy(self, level), getattr(self, "_library", None))
+        return frames.as_frame(frames.tidy(self, level), self._labels.library)
 
-    def plot(self, x: Any, y: Any, ax: Any = None, *, by: Any = None) -> Any:
+    def plot(self, x: Any, y: Any, ax: Panels | None = None, *, by: Any = None) -> Panels:
         """Draw the data, the curve with its 95% band and the residuals, for a few fits. For many, the coefficients.
 
         `ax` is Matplotlib's axes, or one for each panel; the same is returned.
         """
-        x, y, _, by = self._matched(x, y, None, by)
-        return drawing.draw(self, self._model, x, y, ax, by)
+        return drawing.draw(self, x, y, ax, by)
 
     def __getitem__(self, index: Any) -> Fit:
         """Select fits, as NumPy would from an array of the batch's shape."""
@@ -291,10 +278,6 @@ class Fit:
         return vars(self)["_solution"]
 
     @property
-    def _axis(self) -> int | None:
-        return self._model.axis(self.shape)
-
-    @property
     def _xp(self) -> Any:
         return self.coef.__array_namespace__()
 
@@ -322,43 +305,8 @@ class Fit:
         )
         return where_it_holds(holds if factorization.is_sparse is None else holds & ~factorization.is_sparse, statistic)
 
-    def _apply(
-        self, kernel: curves.Kernel, x: Any, y: Any = None, weights: Any = None, reach: Any = None, by: Any = None
-    ) -> list[Any]:
-        x, y, weights, by = self._matched(x, y, weights, by)
-        request = prediction.Request(kernel, self._predictors(x), y, weights, reach, self._fit_of_each_row(by, x))
-        return prediction.apply(request, self._model, self._design, self._solution)
-
-    def _matched(self, x: Any, y: Any, weights: Any, by: Any) -> tuple[Any, Any, Any, Any]:
-        """New inputs, laid out as the fit's were. Results have no labels, so y itself must not have to move."""
-        matcher = self._model.matcher(self.shape, getattr(self, "_is_grouped", False))
-        y = matcher.match(y, "y", may_move=False)
-        return self._model.match(matcher, x), y, matcher.match(weights, "weights"), arguments.match_keys(matcher, by)
-
-    # What a fit with labels does otherwise.
-
     def _unlabelled(self) -> Fit:
         return Fit(self._solution, self._design, self._model)
-
-    def _axes(self) -> list[Keys]:
-        """The labels along each axis of the batch."""
-        names = ["fit"] if len(self.shape) == 1 else [f"fit_{k}" for k in range(len(self.shape))]
-        return [Keys.plain(name, np.arange(size)) for name, size in zip(names, self.shape, strict=True)]
-
-    def _for_each_fit(self, given: Any, name: str, more: tuple[Axis, ...]) -> Any:
-        """Matched to the batch's axes, and to any `more` after them."""
-        return arguments.for_each_fit(given, name, self._model.axes + more)
-
-    def _predictors(self, x: Any) -> Any:
-        return x
-
-    def _response_name(self, index: tuple[int, ...]) -> str:
-        return "y"
-
-    def _fit_of_each_row(self, by: Any, x: Any) -> np.ndarray | None:
-        if by is not None:
-            raise TypeError("by= is for a fit of groups, and this is not one")
-        return None
 
 
 finish_on_reading(Fit, "_solution")

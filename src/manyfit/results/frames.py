@@ -1,9 +1,11 @@
 """A fit as a tidy table, with a row for each coefficient of each fit."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,8 +13,11 @@ from manyfit import extras
 from manyfit.inputs import columns
 from manyfit.status import Status
 
+if TYPE_CHECKING:
+    from manyfit.results.fit import Fit
 
-def tidy(fit: Any, level: float = 0.95, *, ignore_case: bool = False) -> dict[str, Any]:
+
+def tidy(fit: Fit, level: float = 0.95, *, ignore_case: bool = False) -> dict[str, Any]:
     """The columns by name. `ignore_case` is for files, whose readers often take Status and status for one name."""
     count, (low, high) = len(fit.names), np.moveaxis(np.asarray(fit.conf_int(level)), -1, 0)
     by_term = {
@@ -32,7 +37,8 @@ def tidy(fit: Any, level: float = 0.95, *, ignore_case: bool = False) -> dict[st
         "status": Text([status.name for status in Status], np.ravel(fit.status)[of_fit]),
     }
     labels: dict[str, Any] = {}
-    for keys, places in zip(fit._axes()[::-1], np.unravel_index(of_fit, fit.shape or 1)[::-1], strict=False):
+    axes = fit._labels.along(fit.shape)
+    for keys, places in zip(axes[::-1], np.unravel_index(of_fit, fit.shape or 1)[::-1], strict=False):
         names = _free_names(list(keys.as_given), [*table, *labels], str.casefold if ignore_case else str)
         labels = {names[name]: columns.taken(column, places) for name, column in keys.as_given.items()} | labels
     return labels | table

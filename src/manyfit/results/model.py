@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from types import EllipsisType
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -12,6 +12,8 @@ from manyfit.inputs.arrays import Values, as_values
 from manyfit.inputs.matching import Axis, Matcher
 from manyfit.inputs.predictors import Input, Predictors
 from manyfit.inputs.response import Response
+
+Subscript: TypeAlias = Any  # Whatever NumPy takes between square brackets.
 
 
 @jax.tree_util.register_static
@@ -48,26 +50,14 @@ class Model:
 
     def matcher(self, batch: tuple[int, ...], is_grouped: bool = False) -> Matcher:
         """For new inputs, which are laid out as the fitted y was."""
-        axes = list(self.axes)
-        rows = (
-            -len(batch)
-            if is_grouped
-            else -1
-            if (axis := self.axis(batch)) is None
-            else axis - len(batch) - (not self.per_row)
-        )
-        if not (self.per_row or is_grouped):
+        axes, axis = list(self.axes), self.axis(batch)
+        if is_grouped:
+            return Matcher(axes, -len(batch))
+        rows = -1 if axis is None else axis - len(batch) - (not self.per_row)
+        if not self.per_row:
             axes = [Axis()] * (len(batch) - len(axes)) + axes
             axes.insert(len(axes) + 1 + rows, Axis())
         return Matcher(axes, rows)
-
-    def match(self, matcher: Matcher, x: Any) -> Any:
-        return (
-            matcher.match_matrix(x, self.columns)[0] if self.is_matrix else matcher.match_predictors(x, self.predictors)
-        )
-
-    def reader(self, x: Any) -> Predictors:
-        return Predictors(x, self.unused)
 
     def _with_rows_in_place(self, batch: tuple[int, ...], index: tuple[Any, ...], result: tuple[int, ...]) -> "Model":
         if self.per_row:  # Windows that were picked from one row are ordinary fits.

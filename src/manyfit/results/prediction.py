@@ -1,58 +1,122 @@
 """Applying a fit to rows: lining them up with its batch, and running one of the `curves` kernels."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from manyfit.arithmetic.twofold import is_twofold
-from manyfit.bases.design import Design
-from manyfit.inputs import shapes
+from manyfit.inputs import columns, shapes
+from manyfit.inputs.arguments import match_keys
 from manyfit.inputs.arrays import Values, as_values
+from manyfit.inputs.floats import as_floats
+from manyfit.inputs.matching import Matcher
+from manyfit.inputs.predictors import Predictors
 from manyfit.inputs.shapes import Aligned
 from manyfit.learning import require_seen
 from manyfit.results import curves
 from manyfit.results.curves import Curve, Inputs, Kernel
-from manyfit.results.model import Model, require_calendar
+from manyfit.results.labels import ROW
+from manyfit.results.model import require_calendar
 from manyfit.runtime.backend import Task
 from manyfit.runtime.choice import Backend, choose_for
 from manyfit.runtime.operands import Operand
 from manyfit.runtime.traced import Traced
-from manyfit.solvers.solution import Solution
 from manyfit.status import Status
+from manyfit.types import AnyArray, Index, UserData
+
+if TYPE_CHECKING:
+    from manyfit.results.fit import Fit
+
+# Takes an array of the fit, and its number of axes after the batch's, to an operand with one entry for each series.
+ToOperand = Callable[[Backend, AnyArray, int], AnyArray]
 
 
-class Request(NamedTuple):
-    kernel: Kernel
-    x: Any
-    y: Any = None
-    weights: Any = None
-    reach: Any = None  # For an interval; see `Curve`.
-    owners: np.ndarray | None = None  # For groups: each row's place on the first axis of the batch, or -1.
+def is_grouped(fit: Fit) -> bool:
+    return fit._labels.is_grouped
 
 
-def apply(request: Request, model: Model, design: Design, solution: Solution) -> list[Any]:
-    """Each of the kernel's results, laid out as the fitted y was. They and `y` are on the scale that was fitted."""
-    x, owners, batch = model.reader(request.x), request.owners, solution.estimate.status.shape
-    y = None if request.y is None else replace(as_values(request.y, "y"), response=model.response)
-    if y:
-        require_calendar(y, design.spec.response.calendar)
-    predictors, weights = model.read(x), None if request.weights is None else as_values(request.weights, "weights")
+def owners_of_rows(fit: Fit, by: UserData, x: UserData = None) -> Index | None:
+    """See `Labels.owners`."""
+    return fit._labels.owners(by, x)
+
+
+def rows_axis(fit: Fit) -> int | None:
+    """Where the observations lie in the fit's inputs and predictions, from the front; None for last."""
+    return 0 if is_grouped(fit) else fit._model.axis(fit.shape)
+
+
+def matched(
+    fits: Sequence[Fit], x: UserData, y: UserData = None, weights: UserData = None, by: UserData = None
+) -> tuple[UserData, UserData, UserData, UserData]:
+    """New inputs, laid out as those of `fits` were. Results have no labels, so y itself must not have to move."""
+    for fit in fits:  # Each may read other predictors.
+        model, labels = fit._model, fit._labels
+        if labels.responses and isinstance(x, Mapping):  # A table's keys and responses must line up too.
+            Matcher((), -1).match_predictors(x, [*model.predictors, *labels.responses, *labels.keys.parts])
+        matcher = model.matcher(fit.shape, labels.is_grouped)
+        y = matcher.match(y, "y", may_move=False)
+        x = (
+            matcher.match_matrix(x, model.columns)[0]
+            if model.is_matrix
+            else matcher.match_predictors(x, model.predictors)
+        )
+        weights, by = matcher.match(weights, "weights"), match_keys(matcher, by)
+    return x, y, weights, by
+
+
+def read_predictors(fit: Fit, x: UserData) -> list[Values]:
+    """Each with one value for each row. A design matrix gives one, which is missing wherever any column is."""
+    if fit._model.is_matrix:
+        return [as_values(abs(as_floats(x, "X")).sum(-1), "X")]
+    return fit._model.read(_reader(fit, x))
+
+
+def _reader(fit: Fit, x: UserData) -> Predictors:
+    has_stand_in = fit._labels.responses and not fit._design.spec.columns and fit._model.predictors == (ROW,)
+    if has_stand_in and isinstance(table := columns.as_mapping(x), Mapping):
+        column = next(iter(table.values()))
+        x = {ROW: np.zeros(len(getattr(column, "places", column)))}
+    return Predictors(x, fit._model.unused)
+
+
+def apply(
+    fit: Fit,
+    kernel: Kernel,
+    x: UserData,
+    y: UserData = None,
+    weights: UserData = None,
+    *,
+    by: UserData,
+    reach: AnyArray = None,
+) -> list[AnyArray]:
+    """Each of the kernel's results, laid out as the fitted y was. The results and `y` are on the scale that was fitted.
+
+    For `curves.fitted`, `weights` only mark the rows whose levels must be known. `Curve` explains `reach`.
+    """
+    model, batch = fit._model, fit.shape
+    if kernel is curves.fitted and not any(levels for _, levels in model.inputs):
+        weights = None
+    x, y, weights, by = matched([fit], x, y, weights, by)
+    owners, x = owners_of_rows(fit, by, x), _reader(fit, x)
+    if y is not None:
+        y = replace(as_values(y, "y"), response=model.response)
+        require_calendar(y, fit._design.spec.response.calendar)
+    predictors, weights = model.read(x), None if weights is None else as_values(weights, "weights")
     # A number stands for a predictor that is held fixed.
-    varying = [
-        values.array.shape[: values.array.ndim - model.is_matrix]
-        for values in predictors
-        if values.array.ndim > model.is_matrix
-    ]
-    is_point = not (y or varying or model.per_row) and owners is None
-    axis = 0 if owners is not None else None if is_point else model.axis(batch)
-    if owners is None and not model.per_row:
+    varying = [shape for values in predictors if (shape := values.array.shape[: -1 if model.is_matrix else None])]
+    shares_fit = owners is None and not model.per_row  # All the rows of a series go by one fit.
+    is_point = shares_fit and not (y or varying)
+    axis = None if is_point else rows_axis(fit)
+    if shares_fit:
         series, length = (
-            batch,
+            list(batch),
             varying[0][-1 if axis is None else min(axis, len(varying[0]) - 1)] if varying else 1,
         )
     else:
@@ -62,25 +126,21 @@ def apply(request: Request, model: Model, design: Design, solution: Solution) ->
         predictors = [_repeated(values, length, model.is_matrix) for values in predictors]
         weights = weights and _repeated(weights, length, False)
     aligned = shapes.align(predictors, y, weights, axis=axis, matrix=model.is_matrix, batch=tuple(series))
-    has_key = (
-        ()
-        if owners is None or len(owners) != aligned.rows
-        else (Values("by", np.where(owners < 0, np.nan, 0)[:, None]),)
-    )
-    require_seen(x, model.inputs, aligned._replace(predictors=aligned.predictors + has_key))
+    checked = aligned.predictors
+    if owners is not None and len(owners) == aligned.rows:  # A row whose key was not fitted may hold any level.
+        checked += (Values("by", np.where(owners < 0, np.nan, 0)[:, None]),)
+    require_seen(x, model.inputs, aligned._replace(predictors=checked))
 
-    if owners is None and not model.per_row:
-        results = _run(
-            request, model, design, solution, aligned, lambda b, array, rank: b.operand(array, aligned.batch, rank)
-        )
-        if is_point or request.kernel is curves.leave_one_out:
+    if shares_fit:
+        results = _run(fit, kernel, reach, aligned, lambda b, array, rank: b.operand(array, aligned.batch, rank))
+        if is_point or kernel is curves.leave_one_out:
             return [result[..., 0][()] for result in results]
     else:
         if aligned.rows != length or (owners is not None and aligned.batch != tuple(series)):
             raise ValueError(
                 f"each row goes by its own fit, so x must have {length} rows; it has {aligned.all[0].array.shape[:-1]}"
             )
-        results = _row_by_row(request, model, design, solution, aligned)
+        results = _row_by_row(fit, kernel, reach, aligned, owners)
     return results if axis is None else [result.__array_namespace__().moveaxis(result, -1, axis) for result in results]
 
 
@@ -88,21 +148,21 @@ def _repeated(values: Values, length: int, is_matrix: bool) -> Values:
     return values.holding(values.array[None].repeat(length, 0)) if values.array.ndim == is_matrix else values
 
 
-def _row_by_row(request: Request, model: Model, design: Design, solution: Solution, aligned: Aligned) -> list[Any]:
+def _row_by_row(fit: Fit, kernel: Kernel, reach: AnyArray, aligned: Aligned, owners: Index | None) -> list[AnyArray]:
     """Each row as a series of one, under its own group's or window's fit."""
-    owners, batch, every_row = request.owners, solution.estimate.status.shape, (*aligned.batch, aligned.rows)
+    batch, every_row = fit.shape, (*aligned.batch, aligned.rows)
     single = jax.tree.map(lambda values: values.holding(values.array[..., None, :]), aligned[:3])
     aligned = Aligned(single[0], single[1], single[2], every_row, 1, None)
     if owners is None:
-        place = len(batch) - 1 - model.after_rows
+        place = len(batch) - 1 - fit._model.after_rows
 
         def of_window(backend: Backend, array: Any, rank: int) -> Any:
             return backend.operand(array.__array_namespace__().moveaxis(array, place, len(batch) - 1), every_row, rank)
 
-        return [result[..., 0] for result in _run(request, model, design, solution, aligned, of_window)]
+        return [result[..., 0] for result in _run(fit, kernel, reach, aligned, of_window)]
 
     if not batch[0]:
-        return [np.full(every_row, np.nan)] * (1 if request.reach is None else 2)
+        return [np.full(every_row, np.nan)] * (1 if reach is None else 2)
     others = prod(batch[1:])
     index = (np.maximum(owners, 0) * others + np.arange(others)[:, None]).ravel()
 
@@ -113,27 +173,20 @@ def _row_by_row(request: Request, model: Model, design: Design, solution: Soluti
         flat = backend.operand(np.ascontiguousarray(array) if array.strides[0] else array, batch, rank)
         return flat.selected(index) if isinstance(flat, Operand) else flat
 
-    results = _run(request, model, design, solution, aligned, of_group)
+    results = _run(fit, kernel, reach, aligned, of_group)
     return [result.__array_namespace__().where(owners < 0, np.nan, result[..., 0]) for result in results]
 
 
-def _run(
-    request: Request,
-    model: Model,
-    design: Design,
-    solution: Solution,
-    aligned: Aligned,
-    operand: Callable[[Backend, Any, int], Any],
-) -> list[Any]:
-    """`operand` takes an array of the fit, and its number of axes after the batch's, to the series of `aligned`."""
-    kernel, estimate, front = request.kernel, solution.estimate, solution.estimate.status.ndim
+def _run(fit: Fit, kernel: Kernel, reach: AnyArray, aligned: Aligned, operand: ToOperand) -> list[AnyArray]:
+    model, design, solution = fit._model, fit._design, fit._solution
+    estimate, front = solution.estimate, solution.estimate.status.ndim
     arrays = [estimate.working, *(values.array for values in aligned.all)]
     is_numpy = not any(isinstance(array, jax.Array) for array in arrays + jax.tree.leaves(design))
     backend, design = choose_for(design, arrays, estimate.working.dtype if is_numpy else None)
     is_traced = isinstance(backend, Traced)
     may_be_deficient = is_traced or bool((np.asarray(estimate.status) == Status.RANK_DEFICIENT).any())
     curve = Curve.of(solution, with_factor=kernel is not curves.fitted or (may_be_deficient and not model.minimum_norm))
-    curve = curve._replace(meat=None, blind=None) if request.reach is None else curve._replace(reach=request.reach)
+    curve = curve._replace(meat=None, blind=None) if reach is None else curve._replace(reach=reach)
     if may_be_deficient:
         curve = curve._replace(is_deficient=estimate.status == int(Status.RANK_DEFICIENT))
 
@@ -146,7 +199,7 @@ def _run(
     def read(values: Any) -> Any:
         return values and backend.reading(values, aligned.batch)
 
-    fits, ends = prod(aligned.batch), 1 if request.reach is None else 2
+    fits, ends = prod(aligned.batch), 1 if reach is None else 2
     values = np.empty((fits, ends, aligned.rows), backend.dtype)
     if aligned.rows and fits:
         arguments = (

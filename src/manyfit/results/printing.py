@@ -1,14 +1,19 @@
 """A fit as a short table."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
 from manyfit.status import Status, tally
 from manyfit.tables import lines_of, printable
+
+if TYPE_CHECKING:
+    from manyfit.results.fit import Fit
 
 MOST_COLUMNS = 6
 MOST_SUMMARIES = 4
@@ -21,11 +26,13 @@ class Text(str):
         return str(self)
 
 
-def label_of(fit: Any, index: tuple[int, ...]) -> str:
-    return printable(", ".join(keys.text(place) for keys, place in zip(fit._axes(), index, strict=True)))
+def label_of(fit: Fit, index: tuple[int, ...]) -> str:
+    return printable(
+        ", ".join(keys.text(place) for keys, place in zip(fit._labels.along(fit.shape), index, strict=True))
+    )
 
 
-def table(fit: Any, edge: int = 3) -> str:
+def table(fit: Fit, edge: int = 3) -> str:
     """The first and last few fits."""
     status, fits = np.asarray(fit.status), prod(fit.shape)
     shown = np.arange(fits) if fits <= 2 * edge + 1 else np.r_[:edge, fits - edge : fits]
@@ -33,7 +40,8 @@ def table(fit: Any, edge: int = 3) -> str:
     few = jax.tree.map(np.asarray, fit._unlabelled())[places]
     count = "1 fit" if fits == 1 else f"{fits:,} fits"
     title = f"Fit: {count}" + f" of shape {status.shape}" * (status.ndim > 1) + f", {tally(status)}" * (fits > 0)
-    labels = [[keys.text(place) for place in along] for keys, along in zip(fit._axes(), places or (), strict=True)]
+    axes = fit._labels.along(fit.shape)
+    labels = [[keys.text(place) for place in along] for keys, along in zip(axes, places or (), strict=True)]
     cells = [["", *(map(",".join, zip(*labels, strict=True)) if labels else [""])]]
     cells += [[name, *cells_of(np.asarray(few.coef)[:, k])] for k, name in enumerate(fit.names[:MOST_COLUMNS])]
     if len(fit.names) > MOST_COLUMNS:
@@ -46,7 +54,7 @@ def table(fit: Any, edge: int = 3) -> str:
     return "\n".join([title, *lines])
 
 
-def summary(fit: Any, level: float) -> Text:
+def summary(fit: Fit, level: float) -> Text:
     if not 0 < prod(fit.shape) <= MOST_SUMMARIES:
         return Text(_spread(fit, level))
     return Text(
@@ -54,7 +62,7 @@ def summary(fit: Any, level: float) -> Text:
     )
 
 
-def _one(fit: Any, label: str, level: float) -> str:
+def _one(fit: Fit, label: str, level: float) -> str:
     low, high = np.asarray(fit.conf_int(level)).T
     columns = {"coef": fit.coef, "stderr": fit.stderr, "t": fit.tvalue, "p": fit.pvalue}
     columns |= {f"{50 - 50 * level:g}%": low, f"{50 + 50 * level:g}%": high}
@@ -69,7 +77,7 @@ def _one(fit: Any, label: str, level: float) -> str:
     )
 
 
-def _spread(fit: Any, level: float) -> str:
+def _spread(fit: Fit, level: float) -> str:
     def quantiles(values: np.ndarray) -> np.ndarray:
         known = values[~np.isnan(values)]
         return np.quantile(known, [0.05, 0.5, 0.95], method="nearest") if len(known) else np.full(3, np.nan)

@@ -16,6 +16,7 @@ from manyfit.inputs import arguments, columns
 from manyfit.inputs.arrays import as_values
 from manyfit.inputs.keys import Groups
 from manyfit.plots import comparison as plots
+from manyfit.results import internals
 from manyfit.results.fit import Fit
 from manyfit.solvers.descent import GradientDescent
 from manyfit.status import tally
@@ -104,13 +105,14 @@ def compare(
     timings = {name: timed(partial(run, solver)) for name, solver in chosen.items()}
     fits = {name: fit for name, (fit, _, _) in timings.items()}
     by_qr = [fits[name] for name, solver in chosen.items() if solver == "qr"]
-    exact = jax.device_get((by_qr[0] if by_qr else run("qr"))._unlabelled())
+    exact = internals.on_host(by_qr[0] if by_qr else run("qr"))
     (sound,) = np.nonzero(np.ravel(exact.ok))
     if not len(sound):
         raise ValueError(f"no fit is well posed, so there is nothing to compare: {tally(np.asarray(exact.status))}")
     sample = sound[np.unique(np.linspace(0, len(sound) - 1, SAMPLE).astype(int))]
-    raw, standardised = _conditions(exact, sample)
-    least, variance = _flat(exact, exact.mse), _variance(exact)
+    raw, standardised = internals.condition_numbers(exact, sample)
+    least, variance = _flat(exact, exact.mse), internals.variance_of_y(exact)
+    variance = np.where(variance > 0, variance, 1)
 
     results, courses = {}, []
     for name, solver in chosen.items():
@@ -150,31 +152,9 @@ def _flat(fit: Fit, values: Any) -> np.ndarray:
     return np.asarray(values).reshape(prod(fit.shape), *np.shape(values)[len(fit.shape) :])
 
 
-def _variance(fit: Fit) -> np.ndarray:
-    """Of y, or 1 where it is constant."""
-    variance = _flat(fit, fit._solution.estimate.total_norm) ** 2 / np.maximum(
-        _flat(fit, fit._solution.factorization.weight), 1e-30
-    )
-    return np.where(variance > 0, variance, 1)
-
-
 def _digits(coef: np.ndarray, exact: np.ndarray) -> np.ndarray:
     errors = (abs(coef - exact) / np.where(exact == 0, 1, abs(exact))).max(-1)
     return -np.log10(np.clip(np.nan_to_num(errors, nan=1), np.finfo(coef.dtype).eps, 1)) + 0.0
-
-
-def _conditions(fit: Fit, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The condition numbers of XᵀX: for the raw columns, and for the standardised working ones."""
-    factorization = fit._solution.factorization
-    factor, origin = (
-        _flat(fit, array)[sample].astype(np.float64) for array in (factorization.factor, factorization.origin)
-    )
-    raw = np.linalg.cond(np.moveaxis(fit._design.spec.map_to_reported(origin.T), -1, 0) @ factor) ** 2
-    if factor.shape[1] == 1:
-        return raw, raw
-    # The slopes' rows of the factor invert the centred cross-products.
-    centred = np.linalg.pinv(factor[:, 1:] / np.linalg.norm(factor[:, 1:], axis=2, keepdims=True), rtol=0)
-    return raw, np.linalg.cond(centred / np.linalg.norm(centred, axis=1, keepdims=True)) ** 2
 
 
 def _some_series(

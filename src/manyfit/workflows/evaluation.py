@@ -13,6 +13,7 @@ from manyfit.inputs.arrays import as_values
 from manyfit.inputs.floats import as_floats, present
 from manyfit.inputs.keys import Groups
 from manyfit.inputs.predictors import Predictors
+from manyfit.results import prediction
 from manyfit.results.fit import Fit
 from manyfit.workflows.curves import TransformedFit
 from manyfit.workflows.selection import Selection
@@ -40,19 +41,15 @@ def evaluate(rule: Any, x: Any, y: Any, *, axis: int | None = None, by: Any = No
     series: Series | None = None
     if isinstance(rule, Fit | Selection):
         fits = (rule,) if isinstance(rule, Fit) else rule.fits
-        for fit in fits:
-            x, y, _, by = fit._matched(x, y, None, by)
-        is_grouped = getattr(fits[0], "_is_grouped", False)
-        front, residuals = 0 if is_grouped else fits[0]._axis, rule.residuals(x, y, by=by if is_grouped else None)
+        x, y, _, by = prediction.matched(fits, x, y, by=by)
+        is_grouped, front = prediction.is_grouped(fits[0]), prediction.rows_axis(fits[0])
+        residuals = rule.residuals(x, y, by=by if is_grouped else None)
         if is_grouped:
-            series = Within(np.asarray(fits[0]._fit_of_each_row(by, x)), len(fits[0]))
+            series = Within(np.asarray(prediction.owners_of_rows(fits[0], by, x)), len(fits[0]))
         if axis is not None and axis % residuals.ndim != (residuals.ndim - 1 if front is None else front):
             raise ValueError(f"axis={axis} is not the axis that the rule was fitted with")
         y = as_floats(y, "y", like=residuals, axis=front)
-        if fits[0]._model.is_matrix:
-            predictors = [as_values(abs(as_floats(x, "X")).sum(-1), "X")]
-        else:
-            predictors = [values for fit in fits for values in fit._model.read(fit._model.reader(x))]
+        predictors = [values for fit in fits for values in prediction.read_predictors(fit, x)]
     else:
         x, y, options, *_ = arguments.matched(x, y, {"by": by} | ({} if axis is None else {"axis": axis}))
         front = shapes.front_axis(options.get("axis", -1), as_values(y, "y"))

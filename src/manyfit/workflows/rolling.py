@@ -1,10 +1,8 @@
 """A fit for each trailing window."""
 
 from dataclasses import replace
-from functools import partial
-from typing import Any, cast
+from typing import Any
 
-import jax
 import numpy as np
 
 from manyfit.bases.basis import Basis, whole_number
@@ -16,9 +14,9 @@ from manyfit.inputs.predictors import Predictors
 from manyfit.layouts.windows.bounds import Windows
 from manyfit.learning import fixed_plan
 from manyfit.results.fit import Fit
+from manyfit.results.internals import move_axis
 from manyfit.runtime import progress
 from manyfit.runtime.chunked import Chunked
-from manyfit.solvers.solution import Solution
 from manyfit.status import Status, warn_of_failures
 from manyfit.workflows import moving
 
@@ -73,9 +71,7 @@ def rolling(
     )
     if (axis := call.aligned.axis) is None:
         return result
-    rows_axis = len(call.batch) - 1
-    moved = partial(jax.tree.map, lambda array: array.__array_namespace__().moveaxis(array, rows_axis, axis))
-    return Fit(cast(Solution, result._at_hand.mapped(moved)), moved(result._design), result._model)
+    return move_axis(result, len(call.batch) - 1, axis)
 
 
 def _warn_but_for_the_start(status: np.ndarray, windows: Windows, least: int) -> None:

@@ -1,7 +1,7 @@
 """Choosing, for each series, the best of several models."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -18,6 +18,7 @@ from manyfit.inputs.keys import Groups
 from manyfit.inputs.predictors import Predictors
 from manyfit.learning import plan_for
 from manyfit.plots import selection as plots
+from manyfit.results import internals, prediction
 from manyfit.results.fit import Fit
 from manyfit.status import Status, warn_of_failures
 from manyfit.tables import lines_of
@@ -48,11 +49,11 @@ class Selection:
 
     def predict(self, x: Any, *, by: Any = None) -> np.ndarray:
         """Each series by its best candidate."""
-        x, _, _, by = self._matched(x, None, by)
+        x, _, _, by = prediction.matched(self.fits, x, by=by)
         return self._by_best(lambda fit, groups: fit.predict(x, by=groups), by)
 
     def residuals(self, x: Any, y: Any, *, by: Any = None) -> np.ndarray:
-        x, y, _, by = self._matched(x, y, by)
+        x, y, _, by = prediction.matched(self.fits, x, y, by=by)
         return self._by_best(lambda fit, groups: fit.residuals(x, y, by=groups), by)
 
     def plot(self, ax: Any = None) -> Any:
@@ -73,20 +74,14 @@ class Selection:
         )
         return "\n".join([title, *lines_of(cells)])
 
-    def _matched(self, x: Any, y: Any, by: Any) -> tuple[Any, Any, Any, Any]:
-        weights = None
-        for fit in self.fits:  # Each may read other predictors.
-            x, y, weights, by = fit._matched(x, y, weights, by)
-        return x, y, weights, by
-
     def _by_best(self, apply: Callable[[Fit, Any], Any], by: Any) -> np.ndarray:
         groups = None if by is None else Groups.of(by)
-        result, owners = np.array(np.nan), self.fits[0]._fit_of_each_row(groups, None)
+        result, owners = np.array(np.nan), prediction.owners_of_rows(self.fits[0], groups)
         for k in np.unique(np.maximum(self.best, 0)) if np.size(self.best) else [0]:
             values = np.asarray(apply(self.fits[k], groups))
             best = np.asarray(self.best) if owners is None else np.append(self.best, -1)[owners]
             if values.ndim > best.ndim:
-                best = np.expand_dims(best, -1 if (axis := self.fits[k]._axis) is None else axis)
+                best = np.expand_dims(best, -1 if (axis := prediction.rows_axis(self.fits[k])) is None else axis)
             result = np.where(best == k, values, result)
         return result[()]
 
@@ -162,7 +157,7 @@ def select(
     ]
     name = CRITERIA[criterion] if isinstance(criterion, str) else f"{type(criterion).__name__}({criterion.k})"
     if options.get("weights") is None:  # Ours only marked the rows that all candidates can use.
-        fits = [replace(fit, _model=replace(fit._model, is_weighted=False)) for fit in fits]
+        fits = list(map(internals.as_unweighted, fits))
     return Selection(best, tuple(fits), table, np.stack([fit.mse for fit in fits], -1), tuple(labels), name)
 
 

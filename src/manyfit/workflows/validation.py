@@ -7,7 +7,7 @@ import numpy as np
 
 from manyfit.inputs.floats import as_floats
 from manyfit.inputs.keys import Groups
-from manyfit.results import curves
+from manyfit.results import curves, prediction
 from manyfit.results.fit import Fit
 from manyfit.status import Status
 from manyfit.workflows.folds import Forward, KFold
@@ -15,7 +15,7 @@ from manyfit.workflows.series import Series, Within
 
 
 def leave_one_out(fit: Fit, x: Any, y: Any, weights: Any, complete: Any, groups: Groups | None) -> np.ndarray:
-    errors = np.asarray(fit._apply(curves.leave_one_out, x, y, weights, by=groups)[0])
+    errors = np.asarray(prediction.apply(fit, curves.leave_one_out, x, y, weights, by=groups)[0])
     if groups is not None:  # Each row was a series of its own.
         series, weights = Within(groups.codes, len(groups)), _usable_weights(y, weights, complete, None)
         with np.errstate(all="ignore"):
@@ -39,8 +39,8 @@ def held_out(
     position, count = series.running_count(weights != 0) - 1, series.in_rows(series.total(weights != 0))
 
     def squares(fit: Fit, scored: np.ndarray) -> np.ndarray:
-        has_levels = any(levels for _, levels in fit._model.inputs)  # Rows that are not scored may have others.
-        (residuals,) = fit._apply(curves.fitted, x, y, as_laid_out(scored, axis) if has_levels else None, by=groups)
+        # As weights, `scored` lets the other rows hold levels that this fold has not seen.
+        (residuals,) = prediction.apply(fit, curves.fitted, x, y, as_laid_out(scored, axis), by=groups)
         total = series.total(scored * np.where(scored != 0, residuals, 0) ** 2)
         return np.where(np.isin(fit.status, [Status.NOT_CONVERGED, Status.INACCURATE]), np.nan, total)
 
