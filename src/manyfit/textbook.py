@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import reduce
 from math import prod
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,9 +20,10 @@ from manyfit.learning import plan_for
 from manyfit.moments.rows import transpose
 from manyfit.runtime.backend import Task
 from manyfit.runtime.choice import Backend, choose, choose_for
+from manyfit.types import AnyArray, PyTree, UserData
 
 
-def design_matrix(x: Any, basis: Basis | None = None, *, intercept: bool = True) -> Any:
+def design_matrix(x: UserData, basis: Basis | None = None, *, intercept: bool = True) -> AnyArray:
     """The columns of `basis` at `x`, as (..., n, p), in the order of a fit's `names`."""
     x = Matcher((), -1).match_predictors(x, arguments.names_in_use(x, names_in(basis)))
     plan, predictors = plan_for(basis, Predictors(x), None, None, None)
@@ -35,17 +35,17 @@ def design_matrix(x: Any, basis: Basis | None = None, *, intercept: bool = True)
     return matrix[..., : aligned.rows, :]
 
 
-def normal_equations(X: Any, y: Any) -> tuple[Any, Any]:
+def normal_equations(X: UserData, y: UserData) -> tuple[AnyArray, AnyArray]:
     """XᵀX of (..., p, p) and Xᵀy of (..., p), for X of (..., n, p) and y of (..., n)."""
     return _on_matrices(_normal_equations, X, y)
 
 
-def gradient(X: Any, y: Any, w: Any) -> Any:
+def gradient(X: UserData, y: UserData, w: UserData) -> AnyArray:
     """-2Xᵀy + 2XᵀXw, of (..., p): the gradient of the sum of squares, or n times that of their mean."""
     return _on_matrices(_gradient, X, y, w)
 
 
-def _on_matrices(kernel: Callable[..., Any], X: Any, y: Any, w: Any = None) -> Any:
+def _on_matrices(kernel: Callable[..., PyTree], X: UserData, y: UserData, w: UserData = None) -> PyTree:
     X, y, _, axes, rows, columns = arguments.matched(X, y, {"axis": -1}, is_matrix=True)
     w = (
         None
@@ -64,7 +64,9 @@ def _on_matrices(kernel: Callable[..., Any], X: Any, y: Any, w: Any = None) -> A
     return _run(backend, kernel, readings, aligned.batch, (aligned.rows + aligned.width) * aligned.width)
 
 
-def _run(backend: Backend, kernel: Callable[..., Any], inputs: Sequence[Any], batch: tuple[int, ...], size: int) -> Any:
+def _run(
+    backend: Backend, kernel: Callable[..., PyTree], inputs: Sequence[PyTree], batch: tuple[int, ...], size: int
+) -> PyTree:
     return backend.deliver(
         backend.run([Task(kernel, tuple(inputs), size * backend.dtype.itemsize)], prod(batch)), batch
     )

@@ -2,11 +2,16 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from manyfit.types import AnyArray
+
+if TYPE_CHECKING:
+    import polars
 
 HIGHEST = jax.lax.Precision.HIGHEST
 
@@ -28,11 +33,11 @@ def cholesky(X: jax.Array, y: jax.Array) -> jax.Array:
     return jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(gram), right)
 
 
-def mapped(one_fit: Callable[..., jax.Array]) -> Callable[..., Any]:
+def mapped(one_fit: Callable[..., jax.Array]) -> Callable[..., AnyArray]:
     """`jit(vmap(one_fit))` in the precision of its arguments, and with its result where they are."""
     program = jax.jit(jax.vmap(one_fit))
 
-    def run(*arrays: Any) -> Any:
+    def run(*arrays: AnyArray) -> AnyArray:
         with jax.enable_x64(True):
             result = program(*arrays).block_until_ready()
         return np.asarray(result) if isinstance(arrays[0], np.ndarray) else result
@@ -40,8 +45,8 @@ def mapped(one_fit: Callable[..., jax.Array]) -> Callable[..., Any]:
     return run
 
 
-def in_torch(by_normal_equations: bool) -> Callable[..., Any]:
-    def run(X: Any, y: Any) -> Any:
+def in_torch(by_normal_equations: bool) -> Callable[..., AnyArray]:
+    def run(X: AnyArray, y: AnyArray) -> AnyArray:
         torch = import_module("torch")
         X, y = torch.from_dlpack(X), torch.from_dlpack(y)[..., None]
         coef = torch.linalg.solve(X.mT @ X, X.mT @ y) if by_normal_equations else torch.linalg.lstsq(X, y).solution
@@ -82,7 +87,7 @@ def bincounts(key: np.ndarray, *columns: np.ndarray) -> np.ndarray:
     return solved(sums[:, :-1, :-1], sums[:, :-1, -1])
 
 
-def polars_ds(table: Any) -> np.ndarray:
+def polars_ds(table: "polars.DataFrame") -> np.ndarray:
     """The first column is the key, and the last is y."""
     key, *predictors, y = table.columns
     line = import_module("polars_ds").lin_reg(*predictors, target=y, add_bias=True)

@@ -15,6 +15,7 @@ from manyfit import devices
 from manyfit.bench import workloads
 from manyfit.runtime import threads
 from manyfit.status import FitWarning
+from manyfit.types import AnyArray
 from manyfit.workflows.stopwatch import timed
 
 SIZES = [
@@ -33,7 +34,7 @@ PROBE_BYTES = 2**28
 
 
 class Case(NamedTuple):
-    device: Any
+    device: jax.Device
     workload: str
     size: tuple[int, ...]
     solver: str
@@ -50,19 +51,11 @@ class Timing(NamedTuple):
     peers: dict[str, float]  # Each one's time over ours.
 
 
-def one_of_each_kind() -> list[Any]:
-    """One of each kind."""
-    return list(
-        {
-            (d.platform, d.device_kind): d
-            for d in [*jax.local_devices(backend="cpu")[::-1], *jax.local_devices()[::-1]]
-        }.values()
-    )
-
-
 def cases(quick: bool) -> Iterator[Case]:
     """A quick run has a fifth of the fits, and varies the solver and precision on the first workload alone."""
-    for device, (k, (name, (fits, *size))) in product(one_of_each_kind(), enumerate(SIZES)):
+    local = [*jax.local_devices(backend="cpu")[::-1], *jax.local_devices()[::-1]]
+    one_of_each_kind = {(device.platform, device.device_kind): device for device in local}.values()
+    for device, (k, (name, (fits, *size))) in product(one_of_each_kind, enumerate(SIZES)):
         dtypes = ["float64"] * devices.has_64_bits(device) + ["float32"]
         for solver, dtype, data in product(
             SOLVERS if name in ("designs", "curves") else SOLVERS[:1], dtypes, ["host", "device"]
@@ -77,7 +70,7 @@ class Bench:
 
     def __init__(self) -> None:
         self._last: tuple[Any, ...] = ()
-        self._peers: dict[Any, float] = {}
+        self._peers: dict[tuple[object, ...], float] = {}
 
     def time(self, case: Case) -> Timing:
         if self._last[:2] != case[1:3]:
@@ -106,7 +99,7 @@ class Bench:
             ratios,
         )
 
-    def _peer(self, peer: workloads.Peer, case: Case, arrays: list[Any]) -> float:
+    def _peer(self, peer: workloads.Peer, case: Case, arrays: list[AnyArray]) -> float:
         if (key := (peer.name, case.device, case.dtype, case.data)) not in self._peers:
             with jax.default_device(case.device):
                 self._peers[key] = timed(partial(peer.run, *arrays))[2]
@@ -115,7 +108,7 @@ class Bench:
 
 
 @cache
-def bandwidth(device: Any, data: str) -> float:
+def bandwidth(device: jax.Device, data: str) -> float:
     """Bytes per second: of a plain sum where the data are, or of their transfer from the host to an accelerator."""
     values = np.ones(PROBE_BYTES // 4, np.float32)
     if not devices.is_accelerator(device):

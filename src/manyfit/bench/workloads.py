@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -14,15 +14,17 @@ from numpy.polynomial import polynomial
 
 from manyfit.bases.powers import poly
 from manyfit.bench import peers
+from manyfit.calls import Options
 from manyfit.fitting import fit, lstsq
 from manyfit.frontends.table import fit_table
 from manyfit.solvers.descent import GradientDescent
+from manyfit.types import AnyArray, UserData
 from manyfit.workflows import rolling as windows
 
 
 class Peer(NamedTuple):
     name: str
-    run: Callable[..., Any]  # On the workload's arrays.
+    run: Callable[..., AnyArray]  # On the workload's arrays.
     is_library: bool = False  # A ready-made routine, and not the best that an expert writes in a few lines.
     needs: str = "numpy"
     on_device: bool = False  # It takes JAX's arrays too.
@@ -31,7 +33,7 @@ class Peer(NamedTuple):
 @dataclass(frozen=True)
 class Workload:
     arrays: tuple[np.ndarray, ...]
-    ours: Callable[..., Any]  # Takes the arrays and options, and gives the coefficients.
+    ours: Callable[..., AnyArray]  # Takes the arrays and options, and gives the coefficients.
     all_peers: list[Peer]  # The first needs no other library.
 
     @property
@@ -108,7 +110,7 @@ def groups(fits: int, rows: int, columns: int) -> Workload:
     key = rng.permutation(np.arange(fits).repeat(columns + 4 + rng.geometric(1 / (rows - columns - 4), fits)))
     x = rng.normal(size=(columns, len(key)))
 
-    def table(*arrays: Any) -> Any:
+    def table(*arrays: AnyArray) -> UserData:
         given = dict(zip(["key", *(f"x{k}" for k in range(columns)), "y"], arrays, strict=True))
         is_frame = isinstance(arrays[-1], np.ndarray) and find_spec("polars") and find_spec("narwhals")
         return import_module("polars").DataFrame(given) if is_frame else given
@@ -160,5 +162,5 @@ def descent(fits: int, rows: int, columns: int, steps: int = 500, step: float = 
     )
 
 
-def _polynomial(degree: int, x: Any, y: Any, **options: Any) -> Any:
+def _polynomial(degree: int, x: UserData, y: UserData, **options: Unpack[Options]) -> AnyArray:
     return fit(x, y, poly(degree), **options).coef

@@ -20,7 +20,7 @@ transfer where the data must go to an accelerator. Digits are those that agree w
 Peers give bare coefficients, and are timed on the same arrays."""
 
 
-def add_to(commands: Any) -> None:
+def add_to(commands: "argparse._SubParsersAction") -> None:
     parser = commands.add_parser(
         "bench", help="time the main workloads", description="Time the main workloads on every kind of device here."
     )
@@ -62,9 +62,8 @@ def run(options: argparse.Namespace) -> None:
             figures.write_text(json.dumps(machine | {"bytes_per_second": speeds, "results": results}, indent=1))
         if plot:
             labels = [" ".join(cells) for cells in map(_labels, results)]
-            plots.draw(labels, [r["fits_per_second"] for r in results], [_best_peer(r)[1] for r in results]).savefig(
-                plot, dpi=110
-            )
+            rates, ratios = [r["fits_per_second"] for r in results], [_best_peer(r)[1] for r in results]
+            writing.write_plot(plots.draw(labels, rates, ratios), plot)
     for path in filter(None, (options.json, options.plot)):
         print(f"Wrote {path}")
 

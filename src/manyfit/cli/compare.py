@@ -2,9 +2,8 @@
 
 import argparse
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,7 @@ is for plain descent, XᵀX of standardised columns for Cholesky and gd, and its
 The steps of plain descent grow in proportion to κ, and with momentum to √κ."""
 
 
-def add_to(commands: Any) -> None:
+def add_to(commands: "argparse._SubParsersAction") -> None:
     parser = commands.add_parser(
         "compare",
         help="race Cholesky, QR and gradient descent",
@@ -48,15 +47,15 @@ def add_to(commands: Any) -> None:
 def run(options: argparse.Namespace) -> None:
     sizes = {name: value for name in GENERATED if (value := getattr(options, name)) is not None}
     with writing.replacing(options.plot, "--plot", writing.PICTURES, options.file) as plot:
-        comparison = _on_file(options, sizes) if options.file else _on_generated(options, **GENERATED | sizes)
+        comparison = _on_file(options, sizes) if options.file else _on_generated(options, sizes)
         if plot:
-            comparison.plot()[0].figure.savefig(plot, dpi=110)
+            writing.write_plot(comparison.plot(), plot)
     print(comparison, KEY, sep="\n")
     if plot:
         print(f"\nWrote {options.plot}")
 
 
-def _on_file(options: argparse.Namespace, sizes: dict[str, Any]) -> Comparison:
+def _on_file(options: argparse.Namespace, sizes: Mapping[str, float]) -> Comparison:
     if not options.formula or sizes:
         raise ValueError(
             f"--{min(sizes)} is for generated data" if sizes else 'a FILE needs a FORMULA, such as "y ~ x"'
@@ -70,9 +69,10 @@ def _on_file(options: argparse.Namespace, sizes: dict[str, Any]) -> Comparison:
         return compare(x, y, basis, **given)
 
 
-def _on_generated(
-    options: argparse.Namespace, fits: Any, rows: Any, predictors: Any, condition: Any, seed: Any
-) -> Comparison:
+def _on_generated(options: argparse.Namespace, sizes: Mapping[str, float]) -> Comparison:
+    sizes = {**GENERATED, **sizes}
+    fits, rows, predictors, seed = (int(sizes[name]) for name in ("fits", "rows", "predictors", "seed"))
+    condition = sizes["condition"]
     if given := [name for name in loading.FOR_FILES if getattr(options, name)]:
         raise ValueError(f"--{given[0]} needs a FILE and a FORMULA")
     if rows < predictors + 2:
@@ -97,8 +97,8 @@ def generate(
     return {f"x{k}": np.ascontiguousarray(X[..., k]) for k in range(predictors)}, y
 
 
-def _between(kind: type, least: float, most: float) -> Callable[[str], Any]:
-    def number(text: str) -> Any:
+def _between(kind: type, least: float, most: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
         if not least <= (value := kind(text)) <= most:
             raise argparse.ArgumentTypeError(f"must be from {least:g} to {most:g}, got {text}")
         return value

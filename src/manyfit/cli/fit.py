@@ -4,7 +4,6 @@ import argparse
 import sys
 from math import prod
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from manyfit.status import tally
 EDGE_ROWS = 10
 
 
-def add_to(commands: Any) -> None:
+def add_to(commands: "argparse._SubParsersAction") -> None:
     parser = commands.add_parser(
         "fit", help="fit a formula to a file", description="Fit a formula to each group of a file."
     )
@@ -42,7 +41,7 @@ def run(options: argparse.Namespace) -> None:
         if out:
             writing.write_table(frames.tidy(fit, ignore_case=True), out)
         if plot:
-            np.asarray(fit.plot(table)).flat[0].figure.savefig(plot, dpi=110)
+            writing.write_plot(fit.plot(table), plot)
     print(account)
     if 0 < prod(fit.shape) <= printing.MOST_SUMMARIES:
         print(f"Statuses: {tally(np.asarray(fit.status))}\n\n{fit.summary()}")

@@ -14,8 +14,7 @@ from manyfit.cli import files
 from manyfit.cli.header import SEPARATORS
 from manyfit.cli.sheet import literal
 from manyfit.inputs import codes
-from manyfit.plots.panels import pyplot
-from manyfit.results.frames import Text
+from manyfit.plots.panels import Panels, pyplot
 
 TABLES = (".csv", ".tsv", ".parquet")
 PICTURES = (".png", ".svg", ".pdf")
@@ -46,7 +45,11 @@ def replacing(
         os.replace(scratch, target)
 
 
-def write_table(table: Mapping[str, np.ndarray | Text], path: Path) -> None:
+def write_plot(panels: Panels, path: Path) -> None:
+    np.asarray(panels).flat[0].figure.savefig(path, dpi=110)
+
+
+def write_table(table: Mapping[str, np.ndarray | codes.Coded], path: Path) -> None:
     """No two names may differ in letter case alone, or DuckDB renames one."""
     separator = {".csv": ",", ".tsv": "\t"}.get(path.suffix)
     foreign = "".join(other for other in SEPARATORS if other != separator)
@@ -54,11 +57,11 @@ def write_table(table: Mapping[str, np.ndarray | Text], path: Path) -> None:
     connection, arrays, selected, texts, quoted = files.connect(path.parent), {}, [], [], []
     for k, (name, column) in enumerate(table.items()):
         title = '"' + safe(name).replace('"', '""') + '"'
-        if not isinstance(column, Text) and column.dtype == object:
-            column = Text(*codes.encode(column, name))
-        if isinstance(column, Text):
-            arrays[f"c{k}"], value = column.places.astype(np.int64), f"(?::varchar[])[c{k} + 1]"
-            texts.append([safe(str(text)) for text in column.choices])
+        if not isinstance(column, codes.Coded) and column.dtype == object:
+            column = codes.encode(column, name)
+        if isinstance(column, codes.Coded):
+            arrays[f"c{k}"], value = column.codes.astype(np.int64), f"(?::varchar[])[c{k} + 1]"
+            texts.append([safe(str(text)) for text in column.labels])
             quoted += [title] * bool(re.search(f"[{foreign}]", "".join(texts[-1])))
         else:
             arrays[f"c{k}"], value = column, f"c{k}"

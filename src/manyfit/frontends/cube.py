@@ -1,8 +1,11 @@
 """`fit_along`: one fit for each position of an xarray array."""
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +20,10 @@ from manyfit.inputs.response import Response
 from manyfit.learning import fixed_plan, plan_for
 from manyfit.methods import Method
 from manyfit.status import Status, warn_of_failures
+from manyfit.types import AnyArray, Label, UserData
+
+if TYPE_CHECKING:
+    from xarray import DataArray, Dataset
 
 ALWAYS = ("coef", "stderr", "pvalue", "r2", "nobs", "status")
 OF_TERMS = ("coef", "stderr", "pvalue", "tvalue", "low", "high", "standardized")
@@ -26,8 +33,14 @@ OUTPUTS = (*OF_TERMS, *OF_ROWS, *COUNTS, "r2", "adj_r2", "rss", "mse", "sigma", 
 
 
 def fit_along(
-    array: Any, dim: str, basis: Basis | None = None, *, x: Any = None, outputs: Sequence[str] = (), **options: Any
-) -> Any:
+    array: DataArray,
+    dim: str,
+    basis: Basis | None = None,
+    *,
+    x: UserData = None,
+    outputs: Sequence[str] = (),
+    **options: Any,
+) -> Dataset:
     """Fit along `dim` of a `DataArray`, giving a `Dataset`. Input that Dask holds stays lazy.
 
     x: by default the coordinate of `dim`; or the name of another, an array, or a mapping of names to those.
@@ -75,7 +88,7 @@ def fit_along(
     return found
 
 
-def _check(xr: Any, array: Any, dim: str, wanted: Sequence[str], options: Mapping[str, Any]) -> None:
+def _check(xr: ModuleType, array: DataArray, dim: str, wanted: Sequence[str], options: Collection[str]) -> None:
     if not isinstance(array, xr.DataArray):
         raise TypeError(
             f"array must be an xarray DataArray, such as one variable of a Dataset; got a {type(array).__name__}"
@@ -94,7 +107,7 @@ def _check(xr: Any, array: Any, dim: str, wanted: Sequence[str], options: Mappin
         raise TypeError(f"fit_along takes no {refused.pop()}=; dim says where the observations lie")
 
 
-def _along(xr: Any, array: Any, dim: str, given: Any, name: str) -> Any:
+def _along(xr: ModuleType, array: DataArray, dim: str, given: UserData, name: str) -> DataArray:
     """A predictor or the weights, as a `DataArray` that has `dim`."""
     if isinstance(given, str):
         if given != dim and given not in array.coords:
@@ -111,7 +124,7 @@ def _along(xr: Any, array: Any, dim: str, given: Any, name: str) -> Any:
     return given.reset_coords(drop=True)
 
 
-def _plan(xr: Any, basis: Basis | None, predictors: dict[str, Any], dim: str) -> Plan:
+def _plan(xr: ModuleType, basis: Basis | None, predictors: dict[str, DataArray], dim: str) -> Plan:
     """Learned from x alone, so that every block, lazy or not, has the same columns."""
     if any(values.chunks is not None for values in predictors.values()):
         return fixed_plan(basis, list(predictors), "x is lazy, and so fit_along")
@@ -121,7 +134,7 @@ def _plan(xr: Any, basis: Basis | None, predictors: dict[str, Any], dim: str) ->
     return plan_for(basis, Predictors(x), None, None, None)[0]
 
 
-def _whole_along(values: Any, dim: str) -> dict[str, Any]:
+def _whole_along(values: DataArray, dim: str) -> dict[Label, int | str]:
     """Joining chunks along `dim` makes them larger, so Dask may then cut the other dimensions anew."""
     return {} if len(values.chunksizes[dim]) == 1 else dict.fromkeys(values.dims, "auto") | {dim: -1}
 
@@ -132,8 +145,8 @@ def _fit_block(
     wanted: Sequence[str],
     dtype: np.dtype,
     options: dict[str, Any],
-    y: Any,
-    *others: Any,
+    y: np.ndarray,
+    *others: AnyArray,
 ) -> tuple[np.ndarray, ...]:
     x, given = (
         dict(zip(plan.predictors, others, strict=False)),

@@ -1,10 +1,9 @@
 """What a formula means, by R's rules: its responses, and its terms as a basis."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -16,9 +15,10 @@ from manyfit.bases.orthogonal import chebyshev, legendre
 from manyfit.bases.powers import linear, poly
 from manyfit.bases.splines import spline
 from manyfit.frontends import coding, syntax
-from manyfit.frontends.syntax import Call, Chain, Name
+from manyfit.frontends.syntax import Chain, Function, Name, Node, Value
 from manyfit.inputs import response as responses
 from manyfit.inputs.labels import nearest
+from manyfit.types import UserData
 
 MOST_FACTORS = 10  # In one interaction.
 MOST_STEPS = 50 * MAX_COLUMNS  # Terms made on the way, however many of them are repeats.
@@ -31,7 +31,8 @@ OTHER_NAMES = {"C": "categorical", "factor": "categorical", "as.factor": "catego
 EVERY_OTHER = Name(".")
 DATE = re.compile(r"[0-9]{4}(-|$)")  # How a date starts. Other text, such as '90D', is for the basis to read.
 
-Term = tuple[Name | Call, ...]
+Term = tuple[Name | Function, ...]
+Terms = dict[frozenset[Name | Function], Term]  # By their sets of factors, so that a:b and b:a are one term.
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,17 @@ class Formula:
     def of(text: str, others: Sequence[str] = ()) -> "Formula":
         """A dot stands for those of `others` that are not responses."""
         left, right = syntax.parse(text)
+        named = []
         for mark, node in left.links:
-            is_call = isinstance(node, Call) and node.function in responses.NAMES and not (node.values or node.keywords)
-            if mark != "+" or not isinstance(node.argument if is_call else node, Name):
+            if isinstance(node, Function) and node.function in responses.NAMES and not (node.values or node.keywords):
+                node = node.argument
+            if mark != "+" or not isinstance(node, Name):
                 raise ValueError(f"left of the ~ go columns joined by +, each as it is or in one of {responses.NAMES}")
+            named.append(node.name)
         applied = {getattr(node, "function", None) for _, node in left.links}
         if len(applied) > 1:
             raise ValueError("several responses must all be transformed alike; fit the others in a call of their own")
-        names = tuple(dict.fromkeys(node.name for _, node in left.links))
+        names = tuple(dict.fromkeys(named))
         expansion = _Expansion([name for name in others if name not in names])
         formula = Formula(names, applied.pop(), tuple(expansion.terms_of(right).values()), expansion.intercept)
         formula.basis(())  # Mistakes in calls show before any data are read.
@@ -62,9 +66,11 @@ class Formula:
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.responses, *(factor.name for factor in self._factors())]))
 
-    def levels_given(self) -> dict[str, Any]:
+    def levels_given(self) -> dict[str, UserData]:
         """The columns that are wrapped in `categorical`, each with any levels that it is given."""
-        calls = [factor for factor in self._factors() if isinstance(factor, Call) and factor.function == "categorical"]
+        calls = [
+            factor for factor in self._factors() if isinstance(factor, Function) and factor.function == "categorical"
+        ]
         return {call.name: dict(call.keywords).get("levels", (*call.values, None)[0]) for call in calls}
 
     def numeric(self) -> set[str]:
@@ -77,7 +83,7 @@ class Formula:
         bases = coding.to_full_rank([[parts[factor] for factor in term] for term in self.terms], self.intercept)
         return _side_by_side(bases) if bases else poly(0)
 
-    def _factors(self) -> Iterator[Name | Call]:
+    def _factors(self) -> Iterator[Name | Function]:
         return (factor for term in self.terms for factor in term)
 
 
@@ -87,14 +93,14 @@ class _Expansion:
     def __init__(self, others: Sequence[str]) -> None:
         self.others, self.intercept, self.steps = others, True, 0
 
-    def terms_of(self, node: Any, is_removed: bool = False) -> dict[frozenset[Any], Term]:
+    def terms_of(self, node: Node, is_removed: bool = False) -> Terms:
         if isinstance(node, int):
             self.intercept = bool(node) != is_removed
             return {}
         if not isinstance(node, Chain):
             names = [Name(name) for name in self.others] if node == EVERY_OTHER else [_unquoted(node)]
             return self._joined({}, [(name,) for name in names])
-        terms: dict[frozenset[Any], Term] = {}
+        terms: Terms = {}
         for k, (mark, operand) in enumerate(node.links):
             if isinstance(operand, int) and node.links[max(k, min(1, len(node.links) - 1))][0] not in "+-":
                 raise ValueError(
@@ -112,7 +118,7 @@ class _Expansion:
                 self._joined(terms, (tuple(dict.fromkeys(a + b)) for a in outer for b in more.values()))
         return terms
 
-    def _joined(self, terms: dict[frozenset[Any], Term], more: Any) -> dict[frozenset[Any], Term]:
+    def _joined(self, terms: Terms, more: Iterable[Term]) -> Terms:
         for term in more:
             terms.setdefault(frozenset(term), term)
             self.steps += 1
@@ -123,25 +129,25 @@ class _Expansion:
         return terms
 
 
-def _unquoted(factor: Name | Call) -> Name | Call:
+def _unquoted(factor: Name | Function) -> Name | Function:
     return Name(factor.name) if isinstance(factor, Name) else factor._replace(argument=_unquoted(factor.argument))
 
 
-def _part_of(factor: Name | Call, with_categories: Collection[str]) -> coding.Part:
+def _part_of(factor: Name | Function, with_categories: Collection[str]) -> coding.Part:
     if isinstance(factor, Name):
-        factor = Call("categorical" if factor.name in with_categories else "linear", factor, (), ())
+        factor = Function("categorical" if factor.name in with_categories else "linear", factor, (), ())
     basis, is_coded = _basis_of(factor), len(factor.values) > 1 or "drop_first" in dict(factor.keywords)
     return coding.Uncoded(basis) if isinstance(basis, Categorical) and not is_coded else basis
 
 
-def _basis_of(call: Call) -> Basis:
+def _basis_of(call: Function) -> Basis:
     function, argument = call.function, call.argument
     if function not in BASES:
         cure = f"; write {OTHER_NAMES[function]}" if function in OTHER_NAMES else nearest(function, BASES)
         raise ValueError(f"a formula has no function {function!r}{cure or f'; it has {sorted(BASES)}'}")
-    if "categorical" in (function, getattr(argument, "function", None)) and isinstance(argument, Call):
+    if "categorical" in (function, getattr(argument, "function", None)) and isinstance(argument, Function):
         raise ValueError("categorical takes a column as it is, and goes in no other function")
-    convert: Any = (lambda value: value) if function == "categorical" else _with_dates
+    convert: Callable[[Value], object] = (lambda value: value) if function == "categorical" else _with_dates
     try:
         keywords = {keyword: convert(value) for keyword, value in call.keywords}
         basis = BASES[function](
@@ -152,7 +158,7 @@ def _basis_of(call: Call) -> Basis:
     return basis if isinstance(argument, Name) else basis.of(_basis_of(argument))
 
 
-def _with_dates(value: Any) -> Any:
+def _with_dates(value: Value) -> object:
     if isinstance(value, tuple):
         return tuple(map(_with_dates, value))
     return np.datetime64(value) if isinstance(value, str) and DATE.match(value) else value

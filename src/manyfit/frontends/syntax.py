@@ -1,7 +1,8 @@
 """Reading a formula's text as a tree. Nothing in it is ever evaluated."""
 
 import re
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 MOST_CHARACTERS = 20_000
 MOST_DEPTH = 20
@@ -12,17 +13,20 @@ TOKEN = re.compile(
     re.VERBOSE,
 )
 
+Value: TypeAlias = "bool | int | float | str | tuple[Value, ...] | None"  # An argument of a call, after its column.
+Node: TypeAlias = "Chain | Name | Function | int"  # The integer is 0 or 1, and says whether there is an intercept.
+
 
 class Name(NamedTuple):
     name: str
     is_quoted: bool = False  # A dot in backticks is a column.
 
 
-class Call(NamedTuple):
+class Function(NamedTuple):
     function: str
-    argument: "Name | Call"
-    values: tuple[Any, ...]
-    keywords: tuple[tuple[str, Any], ...]
+    argument: "Name | Function"
+    values: tuple[Value, ...]
+    keywords: tuple[tuple[str, Value], ...]
 
     @property
     def name(self) -> str:
@@ -30,9 +34,9 @@ class Call(NamedTuple):
 
 
 class Chain(NamedTuple):
-    """Operators of one rank, from left to right. Each operand is a `Chain`, a `Name`, a `Call`, 0 or 1."""
+    """Operators of one rank, from left to right. Each link is an operator and the operand on its right."""
 
-    links: tuple[tuple[str, Any], ...]
+    links: tuple[tuple[str, Node], ...]
 
 
 class _Token(NamedTuple):
@@ -96,16 +100,16 @@ class _Reader:
             links.append((self.accept("-") or mark if mark == "+" else mark, self._product(depth)))
         return Chain(tuple(links))
 
-    def _product(self, depth: int) -> Any:
+    def _product(self, depth: int) -> Node:
         return self._chain(("*", "/"), lambda: self._chain((":",), lambda: self._atom(depth)))
 
-    def _chain(self, marks: tuple[str, ...], operand: Any) -> Any:
+    def _chain(self, marks: tuple[str, ...], operand: Callable[[], Node]) -> Node:
         links = [("+", operand())]
         while mark := self.accept(*marks):
             links.append((mark, operand()))
         return Chain(tuple(links)) if len(links) > 1 else links[0][1]
 
-    def _atom(self, depth: int) -> Any:
+    def _atom(self, depth: int) -> Node:
         if self.next[:2] in (("number", "0"), ("number", "1")):
             return int(self.take().text)
         if not self.accept("("):
@@ -114,7 +118,7 @@ class _Reader:
         self.expect(")")
         return inner
 
-    def _factor(self, depth: int) -> Name | Call:
+    def _factor(self, depth: int) -> Name | Function:
         if self.next.kind not in ("name", "column"):
             raise self.error("a column")
         kind, name, _ = self.take()
@@ -129,9 +133,9 @@ class _Reader:
                 values.append(self._value(depth))
         if not self.accept(")"):
             raise self.error(f"a comma or ), since {name}() takes a column and no arithmetic")
-        return Call(name, argument, tuple(values), tuple(keywords))
+        return Function(name, argument, tuple(values), tuple(keywords))
 
-    def _value(self, depth: int) -> Any:
+    def _value(self, depth: int) -> Value:
         sign = self.accept("-", "+") or ""
         kind, text, _ = self.next
         if kind == "number":

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from manyfit.bases.basis import Basis
 from manyfit.fitting import fit_quietly, warned
 from manyfit.frontends.formula import Formula
 from manyfit.inputs import arguments, columns, shapes
-from manyfit.inputs.arrays import as_values
+from manyfit.inputs.arrays import Values, as_values
 from manyfit.inputs.keys import Groups
 from manyfit.inputs.matching import Axis, Matcher, axes_of
 from manyfit.inputs.predictors import Predictors
@@ -16,9 +17,12 @@ from manyfit.learning import plan_for
 from manyfit.results import internals
 from manyfit.results.labelled import TableFit, as_table_fit
 from manyfit.results.labels import ROW, Labels, pick_columns, read_responses, response_keys
+from manyfit.types import AnyArray, UserData
+
+Arguments = tuple[Formula, dict[str, UserData], Values, Basis, dict[str, Any]]
 
 
-def fit_table(table: Any, formula: str, by: Any = None, weights: Any = None, **options: Any) -> TableFit:
+def fit_table(table: UserData, formula: str, by: UserData = None, weights: UserData = None, **options: Any) -> TableFit:
     """Fit a formula, such as "log(y) ~ x + poly(z, 2) + categorical(c)", to each group of a table.
 
     table: of pandas, polars or Arrow, or a mapping of names to columns.
@@ -29,7 +33,9 @@ def fit_table(table: Any, formula: str, by: Any = None, weights: Any = None, **o
     return warned(fit_table_quietly(table, formula, by, weights, **options))
 
 
-def fit_table_quietly(table: Any, formula: str, by: Any = None, weights: Any = None, **options: Any) -> TableFit:
+def fit_table_quietly(
+    table: UserData, formula: str, by: UserData = None, weights: UserData = None, **options: Any
+) -> TableFit:
     model, x, y, basis, options = arguments_of(table, formula, by, weights, options)
     groups, axes = options["by"], (Axis(None, model.responses),) * (len(model.responses) > 1)
     for name in {"ridge", "lasso"} & set(options):
@@ -46,7 +52,9 @@ def fit_table_quietly(table: Any, formula: str, by: Any = None, weights: Any = N
         penalties = {n: shapes.per_fit(options[n], n, shape) for n in ("ridge", "lasso") if options.get(n) is not None}
         each = []  # A fit of groups takes one y at a time. The plan gives every response the same knots and levels.
         for k, column in enumerate(y.array.T):
-            own = {name: np.broadcast_to(penalty, shape)[:, k] for name, penalty in penalties.items()}
+            own: dict[str, AnyArray] = {
+                name: np.broadcast_to(penalty, shape)[:, k] for name, penalty in penalties.items()
+            }
             each.append(fit_quietly(x, y.holding(column), plan, **options | own))
         result = internals.stack(each, 1)
     keys = response_keys(model.responses) if groups is None else groups.keys
@@ -55,7 +63,7 @@ def fit_table_quietly(table: Any, formula: str, by: Any = None, weights: Any = N
     return as_table_fit(result, labels, axes)
 
 
-def arguments_of(table: Any, formula: str, by: Any, weights: Any, options: dict[str, Any]) -> tuple[Any, ...]:
+def arguments_of(table: UserData, formula: str, by: UserData, weights: UserData, options: dict[str, Any]) -> Arguments:
     """The formula's meaning, then x, y, the basis and the options as `fit` takes them."""
     if not isinstance(given := columns.as_mapping(table), Mapping):
         raise TypeError(

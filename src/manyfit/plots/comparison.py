@@ -1,11 +1,11 @@
 """Why the solvers differ."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from manyfit.plots.panels import label, panels
+from manyfit.plots.panels import Panels, label, panels
 
 FLOOR = 1e-16  # Excess errors below this are rounding.
 
@@ -21,7 +21,7 @@ class Course(NamedTuple):
     converged: np.ndarray  # ... to the end or not.
 
 
-def draw(courses: Sequence[Course], ax: Any) -> Any:
+def draw(courses: Sequence[Course], ax: Panels | None) -> Panels:
     result, (by_step, by_time, by_condition) = panels(ax, 3, width=4.2)
     for k, (name, excess, seconds, condition, steps, converged) in enumerate(courses):
         color, excess = f"C{k}", np.maximum(excess, FLOOR)

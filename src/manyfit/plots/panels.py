@@ -1,6 +1,7 @@
 """Getting axes to draw on."""
 
-from typing import TYPE_CHECKING, Any, TypeAlias, Union
+from types import ModuleType
+from typing import TYPE_CHECKING, TypeAlias, Union
 
 import numpy as np
 
@@ -12,16 +13,16 @@ if TYPE_CHECKING:
 Panels: TypeAlias = Union["Axes", np.ndarray]  # Matplotlib's axes, or an array with one for each panel.
 
 
-def pyplot() -> Any:
+def pyplot() -> ModuleType:
     return extras.require("matplotlib.pyplot", "plot")
 
 
-def panels(ax: Any, count: int, *, per_row: int = 4, width: float = 3.4) -> tuple[Any, list[Any]]:
+def panels(ax: Panels | None, count: int, *, per_row: int = 4, width: float = 3.4) -> tuple[Panels, list["Axes"]]:
     """What to return, and the axes of each panel: those given, or a new figure's."""
     if ax is not None:
-        if (given := np.size(ax)) < count:
-            raise ValueError(f"this plot has {count} panels, but ax holds {given}; pass one axes for each")
-        return ax, list(np.ravel(ax)[:count])
+        if len(given := np.asarray(ax).ravel()) < count:
+            raise ValueError(f"this plot has {count} panels, but ax holds {len(given)}; pass one axes for each")
+        return ax, list(given[:count])
     rows = -(-count // per_row)
     columns = -(-count // rows)
     size = (6.4, 4.2) if count == 1 else (width * columns, 0.85 * width * rows)
@@ -32,7 +33,7 @@ def panels(ax: Any, count: int, *, per_row: int = 4, width: float = 3.4) -> tupl
     return axes[0] if count == 1 else axes, list(axes)
 
 
-def label(ax: Any, title: str, x: str, y: str) -> None:
+def label(ax: "Axes", title: str, x: str, y: str) -> None:
     """Users' names are set as they are: a pair of dollar signs does not start a formula."""
     ax.set_title(title, parse_math=False, fontsize="medium")
     ax.set_xlabel(x, parse_math=False)

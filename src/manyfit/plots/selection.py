@@ -1,16 +1,15 @@
 """Training error beside held-out error, candidate by candidate."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from manyfit.plots.panels import label, panels
+from manyfit.plots.panels import Panels, label, panels
 
 
 def draw(
-    labels: Sequence[str], train: np.ndarray, scores: np.ndarray, best: np.ndarray, criterion: str, ax: Any
-) -> Any:
+    labels: Sequence[str], train: np.ndarray, scores: np.ndarray, best: np.ndarray, criterion: str, ax: Panels | None
+) -> Panels:
     """`train` and `scores` are (series, candidates). Lines are medians, and bands the middle half."""
     result, (panel,) = panels(ax, 1)
     is_error = criterion not in ("AIC", "BIC")
@@ -26,7 +25,9 @@ def draw(
         axes.fill_between(places, low, high, color=color, alpha=0.15, linewidth=0)
     if (best >= 0).any():
         chosen = "chosen" if len(best) == 1 else "most often chosen"
-        lines.append(panel.axvline(np.bincount(best[best >= 0]).argmax(), color="0.4", linestyle=":", label=chosen))
+        lines.append(
+            panel.axvline(int(np.bincount(best[best >= 0]).argmax()), color="0.4", linestyle=":", label=chosen)
+        )
     if (train > 0).any():
         panel.set_yscale("log")
     long = sum(map(len, labels)) > 60

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +32,7 @@ from manyfit.runtime.backend import Task
 from manyfit.runtime.choice import choose_like
 from manyfit.solvers.qr import gram_schmidt
 from manyfit.solvers.solution import Solution
+from manyfit.types import AnyArray, PyTree, UserData
 
 if TYPE_CHECKING:
     from manyfit.results.fit import Fit
@@ -40,12 +41,12 @@ if TYPE_CHECKING:
 class Test(NamedTuple):
     """One value for each fit; but the estimate of an F test is (..., contrasts)."""
 
-    estimate: Any
-    statistic: Any
-    pvalue: Any
+    estimate: AnyArray
+    statistic: AnyArray
+    pvalue: AnyArray
 
 
-def run_test(fit: Fit, contrast: Any, value: Any) -> Test:
+def run_test(fit: Fit, contrast: UserData, value: UserData) -> Test:
     spec, solution, batch, sigma = fit._design.spec, fit._solution, fit.shape, fit._inferred(fit.sigma)
     factorization, estimate = solution
     matrix, is_joint = _as_matrix(contrast, fit.names)
@@ -72,8 +73,8 @@ def run_test(fit: Fit, contrast: Any, value: Any) -> Test:
     return Test(estimates, product(root, root), pvalue) if is_joint else Test(estimates[..., 0][()], root, pvalue)
 
 
-def _as_matrix(contrast: Any, names: Sequence[str]) -> tuple[np.ndarray, bool]:
-    def row(given: Any) -> Any:
+def _as_matrix(contrast: UserData, names: Sequence[str]) -> tuple[np.ndarray, bool]:
+    def row(given: UserData) -> UserData:
         if (own := axes_of(given)) and own[-1].labels is not None and not own[-1].is_default:
             labels, weights = list(map(text_of, own[-1].plain().labels)), as_floats(given, "contrast")
             if len(set(labels)) < len(labels):
@@ -97,7 +98,7 @@ def _as_matrix(contrast: Any, names: Sequence[str]) -> tuple[np.ndarray, bool]:
     return np.atleast_2d(matrix), matrix.ndim == 2
 
 
-def _independent_rows(matrix: np.ndarray, values: Any) -> np.ndarray:
+def _independent_rows(matrix: np.ndarray, values: AnyArray) -> np.ndarray:
     """A row that follows from others, as a - c does from a - b and b - c, adds nothing to a test."""
     balanced = matrix / np.where(matrix.any(0), abs(matrix).max(0), 1)
     sizes = np.where(matrix.any(1), abs(balanced).max(1), 1)
@@ -113,7 +114,7 @@ def _independent_rows(matrix: np.ndarray, values: Any) -> np.ndarray:
     return independent
 
 
-def _test_each(spec: ColumnSpec, matrix: Array, independent: Array, *of_fits: Any) -> tuple[Array, Array]:
+def _test_each(spec: ColumnSpec, matrix: Array, independent: Array, *of_fits: PyTree) -> tuple[Array, Array]:
     fits = max(map(len, jax.tree.leaves(of_fits)))
     of_fits = jax.tree.map(lambda array: jnp.broadcast_to(array, (fits, *array.shape[1:])), of_fits)
     return jax.vmap(partial(_test_one, spec, matrix, independent))(*of_fits)
@@ -153,7 +154,7 @@ def _test_one(
     return jnp.where(determined, estimate.high, jnp.nan), jnp.where(determined.all(), root, jnp.nan)
 
 
-def correlation(spec: ColumnSpec, solution: Solution) -> Any:
+def correlation(spec: ColumnSpec, solution: Solution) -> AnyArray:
     """(..., p, p), with zeros where a coefficient has no standard error."""
     factorization, sandwich = solution.factorization, solution.estimate.sandwich
     xp = factorization.factor.__array_namespace__()

@@ -5,7 +5,7 @@ Arrays have their fits first. Each kernel takes a design, a `Curve`, and `Inputs
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,18 +19,19 @@ from manyfit.bases.evaluation import columns_about, combine
 from manyfit.moments.rows import Rows, row_mask, stand_ins, transpose
 from manyfit.solvers.solution import Solution
 from manyfit.solvers.tolerances import epsilon
+from manyfit.types import AnyArray
 
 
 class Curve(NamedTuple):
-    origin: Any
-    working: Any
-    y_shift: Any
-    factor: Any = None  # With `rank`, where the kernel needs it or some fit may be rank-deficient.
-    rank: Any = None
-    meat: Any = None  # With `blind`, for a robust covariance; see `Sandwich`.
-    blind: Any = None
-    reach: Any = None  # Half the width of an interval, where the variance for sigma = 1 is 1.
-    is_deficient: Any = None  # None if no fit is.
+    origin: AnyArray
+    working: AnyArray
+    y_shift: AnyArray
+    factor: AnyArray = None  # With `rank`, where the kernel needs it or some fit may be rank-deficient.
+    rank: AnyArray = None
+    meat: AnyArray = None  # With `blind`, for a robust covariance; see `Sandwich`.
+    blind: AnyArray = None
+    reach: AnyArray = None  # Half the width of an interval, where the variance for sigma = 1 is 1.
+    is_deficient: AnyArray = None  # None if no fit is.
 
     @staticmethod
     def of(solution: Solution, *, with_factor: bool) -> "Curve":

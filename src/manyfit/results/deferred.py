@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import Any
 
 from manyfit.runtime import forks
 from manyfit.solvers.solution import Solution
+from manyfit.types import AnyArray, PyTree
 
 
 class Deferred:
     """It stands for the `Solution` that `finish` gives, and pickles as that."""
 
-    def __init__(self, coef: Any, status: Any, finish: Callable[[], Solution]) -> None:
+    def __init__(self, coef: AnyArray, status: AnyArray, finish: Callable[[], Solution]) -> None:
         self.coef, self.status = coef, status
         self._rest: Solution | Callable[[], Solution] = finish
         self._lock = threading.Lock()
@@ -28,17 +28,17 @@ class Deferred:
                 self.coef, self.status = self._rest.coef, self._rest.status
             return self._rest
 
-    def mapped(self, change: Callable[[Any], Any]) -> Deferred:
+    def mapped(self, change: Callable[[PyTree], PyTree]) -> Deferred:
         return Deferred(change(self.coef), change(self.status), lambda: change(self.whole()))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Solution, tuple(self.whole())
 
 
 def finish_on_reading(owner: type, field: str) -> None:
     """Let a dataclass's field be given a `Deferred`. It then reads as a `Solution`, to JAX too."""
 
-    def read(holder: Any) -> Solution:
+    def read(holder: object) -> Solution:
         value = vars(holder)[field]
         return value.whole() if isinstance(value, Deferred) else value
 

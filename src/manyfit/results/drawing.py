@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from manyfit.plots.fits import Series, draw_series, draw_spread
 from manyfit.plots.panels import Panels
 from manyfit.results import prediction, printing
 from manyfit.status import Status
+from manyfit.types import UserData
 
 if TYPE_CHECKING:
     from manyfit.results.fit import Fit
@@ -22,7 +23,7 @@ MOST_PANELS = 12
 CURVE_POINTS = 200
 
 
-def draw(fit: Fit, x: Any, y: Any, ax: Panels | None, by: Any) -> Panels:
+def draw(fit: Fit, x: UserData, y: UserData, ax: Panels | None, by: UserData) -> Panels:
     x, y, _, by = prediction.matched([fit], x, y, by=by)
     model, y_names = fit._model, fit._labels.responses or ("y",)
     if not prod(fit.shape):
@@ -36,7 +37,7 @@ def draw(fit: Fit, x: Any, y: Any, ax: Panels | None, by: Any) -> Panels:
     residuals = np.asarray(fit.residuals(x, y, by=by))
     predicted = np.asarray(as_floats(y, "y", like=residuals, axis=axis)) - residuals
 
-    def by_fit(values: Any, name: str) -> np.ndarray:
+    def by_fit(values: UserData, name: str) -> np.ndarray:
         floats = np.asarray(as_floats(values, name, like=predicted, axis=axis))
         rows = np.moveaxis(np.broadcast_to(floats, predicted.shape), -1 if axis is None else axis, -1)
         return np.broadcast_to(rows, (*fit.shape, rows.shape[-1]))
@@ -46,7 +47,7 @@ def draw(fit: Fit, x: Any, y: Any, ax: Panels | None, by: Any) -> Panels:
     fitted, observed = by_fit(predicted, "x"), by_fit(y, "y")
     has_curve = not model.is_matrix and len(model.inputs) == 1 and model.inputs[0].levels is None
     across = by_fit(prediction.read_predictors(fit, x)[0], "x") if has_curve else fitted
-    as_given: Any = _as_dates if has_curve and model.calendars[0] == GREGORIAN else np.asarray
+    as_given = _as_dates if has_curve and model.calendars[0] == GREGORIAN else lambda numbers: numbers
 
     def series(index: tuple[int, ...]) -> Series:
         one, shown = fit._unlabelled()[index], np.isfinite(across[index]) & np.isfinite(observed[index])
@@ -55,7 +56,7 @@ def draw(fit: Fit, x: Any, y: Any, ax: Panels | None, by: Any) -> Panels:
         grid = as_given(np.linspace(points.min(), points.max(), CURVE_POINTS) if len(points) else points)
         outcome = f"R² = {float(one.r2):.3f}" if one.ok else Status(int(one.status)).name
         title = f"[{printing.label_of(fit, index)}]  {outcome}" if index else outcome
-        at = grid
+        at: np.ndarray | Values = grid
         if has_curve and model.calendars[0] not in (None, GREGORIAN):  # Matplotlib has no such dates: it gets days.
             at = Values("x", _as_dates(grid).view(np.int64), MICROSECOND, model.calendars[0])
         curve = (grid, *map(np.asarray, (one.predict(at), *one.interval(at)))) if has_curve else (grid, grid)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from types import ModuleType
 
 import jax
 import numpy as np
@@ -17,9 +17,10 @@ from manyfit.results import contrasts, curves, drawing, frames, prediction, prin
 from manyfit.results.deferred import Deferred, finish_on_reading
 from manyfit.results.guarded import log, over_root, product, ratio, root, where_it_holds
 from manyfit.results.labels import Labels
-from manyfit.results.model import Model
+from manyfit.results.model import Model, Subscript
 from manyfit.solvers.solution import Solution
 from manyfit.status import Status
+from manyfit.types import AnyArray, UserData
 
 
 @jax.tree_util.register_dataclass
@@ -46,21 +47,21 @@ class Fit:
         return self._model.names
 
     @property
-    def coef(self) -> Any:
+    def coef(self) -> AnyArray:
         """(..., p); the intercept comes first."""
         return _read_only(self._at_hand.coef)
 
     @property
-    def status(self) -> Any:
+    def status(self) -> AnyArray:
         """Each fit's `Status`, as an integer."""
         return _read_only(self._at_hand.status)
 
     @property
-    def ok(self) -> Any:
+    def ok(self) -> AnyArray:
         return self.status == int(Status.OK)
 
     @property
-    def rank(self) -> Any:
+    def rank(self) -> AnyArray:
         """The rank of the design. Under a penalty, at most the smaller of its numbers of rows and columns."""
         factorization = self._solution.factorization
         is_penalised = factorization.ridge is not None or factorization.is_sparse is not None
@@ -69,76 +70,76 @@ class Fit:
         )
 
     @property
-    def nobs(self) -> Any:
+    def nobs(self) -> AnyArray:
         """The number of rows in use."""
         return _read_only(self._solution.factorization.nobs)
 
     @property
-    def dof(self) -> Any:
+    def dof(self) -> AnyArray:
         """Residual degrees of freedom: nobs - rank."""
         return self.nobs - self.rank
 
     @property
-    def rss(self) -> Any:
+    def rss(self) -> AnyArray:
         """The weighted sum of squared residuals."""
         norm = self._solution.estimate.residual_norm
         return product(norm, norm)
 
     @property
-    def mse(self) -> Any:
+    def mse(self) -> AnyArray:
         """rss over the sum of the weights."""
         root = over_root(self._solution.estimate.residual_norm, self._solution.factorization.weight)
         return product(root, root)
 
     @property
-    def sigma(self) -> Any:
+    def sigma(self) -> AnyArray:
         """The residual standard deviation, √(rss / dof)."""
         return where_it_holds(not self._model.is_decayed, over_root(self._solution.estimate.residual_norm, self.dof))
 
     @property
-    def r2(self) -> Any:
+    def r2(self) -> AnyArray:
         """R², centred if the model holds a constant, be it a column of X."""
         share = ratio(self._solution.estimate.residual_norm, self._solution.estimate.total_norm)
         return 1 - product(share, share)
 
     @property
-    def adj_r2(self) -> Any:
+    def adj_r2(self) -> AnyArray:
         """R², adjusted for the number of coefficients."""
         factorization, estimate = self._solution
         share = ratio(self.sigma, over_root(estimate.total_norm, factorization.nobs - factorization.has_constant))
         return 1 - product(share, share)
 
     @property
-    def stderr(self) -> Any:
+    def stderr(self) -> AnyArray:
         """(..., p): the standard error of each coefficient."""
         factorization, estimate = self._solution
         classical = product(self._inferred(self.sigma)[..., None], factorization.unit_stderr)
         return classical if estimate.sandwich is None else product(classical, estimate.sandwich.ratio)
 
     @property
-    def cov(self) -> Any:
+    def cov(self) -> AnyArray:
         """(..., p, p): the covariance of the coefficients."""
         stderr, correlation = self.stderr, contrasts.correlation(self._design.spec, self._solution)
         # The standard errors carry the scale, to all their digits.
         return product(correlation, product(stderr[..., None], stderr[..., None, :]))
 
     @property
-    def tvalue(self) -> Any:
+    def tvalue(self) -> AnyArray:
         """(..., p): each coefficient over its standard error."""
         return ratio(self.coef, self.stderr)
 
     @property
-    def pvalue(self) -> Any:
+    def pvalue(self) -> AnyArray:
         """(..., p): two-sided, from the t distribution with each fit's own `dof`."""
         return probability.tail(self.tvalue, 1, self.dof[..., None])
 
-    def conf_int(self, level: float = 0.95) -> Any:
+    def conf_int(self, level: float = 0.95) -> AnyArray:
         """(..., p, 2): the lower and the upper end of each coefficient's confidence interval."""
         half = product(probability.critical_t(level, self.dof, self.coef.dtype)[..., None], self.stderr)
         return self._xp.stack([self.coef - half, self.coef + half], -1)
 
     @property
-    def fvalue(self) -> Any:
+    def fvalue(self) -> AnyArray:
         """The F statistic of the model against a constant alone, or against zero if it holds no constant."""
         estimate = self._solution.estimate
         if estimate.sandwich is not None:
@@ -149,10 +150,10 @@ class Fit:
         return ratio(product(self._xp.maximum(total - left, 0), total + left), self._slopes.astype(total.dtype))
 
     @property
-    def f_pvalue(self) -> Any:
+    def f_pvalue(self) -> AnyArray:
         return probability.tail(root(self.fvalue), self._slopes, self.dof)
 
-    def test(self, contrast: Any, value: Any = 0) -> contrasts.Test:
+    def test(self, contrast: UserData, value: UserData = 0) -> contrasts.Test:
         """Test that `contrast` times the coefficients is `value`.
 
         A vector, a name or `{name: weight}` gives a t test; a matrix, or a list of those, gives an F test.
@@ -160,17 +161,17 @@ class Fit:
         return contrasts.run_test(self, contrast, value)
 
     @property
-    def aic(self) -> Any:
+    def aic(self) -> AnyArray:
         """Akaike's information criterion, counting `rank` parameters."""
         return self._deviance + 2 * self.rank
 
     @property
-    def bic(self) -> Any:
+    def bic(self) -> AnyArray:
         """The Bayesian information criterion, counting `rank` parameters."""
         return self._deviance + product(log(self.nobs.astype(self.coef.dtype)), self.rank)
 
     @property
-    def standardized(self) -> Any:
+    def standardized(self) -> AnyArray:
         """(..., p): each slope per standard deviation of its column. In the intercept's place is the mean of y."""
         factorization, estimate = self._solution
         slopes = product(self.coef[..., self._design.spec.intercept :], factorization.deviation)
@@ -178,20 +179,20 @@ class Fit:
         return self._xp.concatenate([mean[..., None], slopes], -1) if self._design.spec.intercept else slopes
 
     @property
-    def steps(self) -> Any:
+    def steps(self) -> AnyArray:
         """How many steps gradient descent took for each fit."""
         if self._solution.estimate.steps is None:
             raise AttributeError("only a fit by gradient descent has steps; pass solver='gd'")
         return _read_only(self._solution.estimate.steps)
 
     @property
-    def history(self) -> Any:
+    def history(self) -> AnyArray:
         """(..., max_steps + 1): the mean squared error before the first step and after each."""
         if self._solution.estimate.history is None:
             raise AttributeError("this fit kept no history; pass solver=mf.GradientDescent(history=True)")
         return _read_only(self._solution.estimate.history)
 
-    def predict(self, x: Any, *, by: Any = None) -> Any:
+    def predict(self, x: UserData, *, by: UserData = None) -> AnyArray:
         """The fitted curves at `x`, given as to `fit` or `lstsq`. NaN where the data do not determine them.
 
         by: for a fit of groups, each row's key. One that was not fitted gives NaN.
@@ -199,7 +200,7 @@ class Fit:
         (values,) = prediction.apply(self, curves.fitted, x, by=by)
         return self._model.response.inverse(values)[()] if self._model.response else values
 
-    def residuals(self, x: Any, y: Any, *, by: Any = None) -> Any:
+    def residuals(self, x: UserData, y: UserData, *, by: UserData = None) -> AnyArray:
         """`y - predict(x)`, without the loss of digits."""
         if not self._model.response:
             return prediction.apply(self, curves.fitted, x, y, by=by)[0]
@@ -208,15 +209,21 @@ class Fit:
         predicted = self._model.response.inverse(prediction.apply(self, curves.fitted, x, weights=y, by=by)[0])
         return as_floats(y, "y", like=predicted, axis=prediction.rows_axis(self)) - predicted
 
-    def leverage(self, x: Any, weights: Any = None, *, by: Any = None) -> Any:
+    def leverage(self, x: UserData, weights: UserData = None, *, by: UserData = None) -> AnyArray:
         """How strongly each row pulls its own fitted value: the diagonal of the hat matrix."""
         if (weights is not None) != self._model.is_weighted:
             raise ValueError("leverage takes weights= if the fit was weighted, and not otherwise")
         return prediction.apply(self, curves.leverage, x, weights=weights, by=by)[0]
 
     def interval(
-        self, x: Any, kind: str = "confidence", level: float = 0.95, weights: Any = None, *, by: Any = None
-    ) -> tuple[Any, Any]:
+        self,
+        x: UserData,
+        kind: str = "confidence",
+        level: float = 0.95,
+        weights: UserData = None,
+        *,
+        by: UserData = None,
+    ) -> tuple[AnyArray, AnyArray]:
         """The lower and the upper ends, at `x`, for the mean ("confidence") or for a new observation ("prediction").
 
         weights: those of the new observations; needed after a weighted fit.
@@ -231,22 +238,22 @@ class Fit:
         low, high = prediction.apply(self, getattr(curves, kind), x, weights=weights, reach=reach, by=by)
         return self._model.response.inverse_of_interval(low, high) if self._model.response else (low, high)
 
-    def summary(self, level: float = 0.95) -> printing.Text:
+    def summary(self, level: float = 0.95) -> printing.Report:
         """The coefficients' tests and intervals as text: a table for each of a few fits, or their spread over many."""
         return printing.summary(self, level)
 
-    def to_frame(self, level: float = 0.95) -> Any:
+    def to_frame(self, level: float = 0.95) -> UserData:
         """A dataframe with a row for each coefficient of each fit. `level` is that of `low` and `high`."""
         return frames.as_frame(frames.tidy(self, level), self._labels.library)
 
-    def plot(self, x: Any, y: Any, ax: Panels | None = None, *, by: Any = None) -> Panels:
+    def plot(self, x: UserData, y: UserData, ax: Panels | None = None, *, by: UserData = None) -> Panels:
         """Draw the data, the curve with its 95% band and the residuals, for a few fits. For many, the coefficients.
 
         `ax` is Matplotlib's axes, or one for each panel; the same is returned.
         """
         return drawing.draw(self, x, y, ax, by)
 
-    def __getitem__(self, index: Any) -> Fit:
+    def __getitem__(self, index: Subscript) -> Fit:
         """Select fits, as NumPy would from an array of the batch's shape."""
         index = index if isinstance(index, tuple) else (index,)
         shape = self._solution.estimate.status[index].shape  # This raises if the index does not suit the batch.
@@ -278,11 +285,11 @@ class Fit:
         return vars(self)["_solution"]
 
     @property
-    def _xp(self) -> Any:
+    def _xp(self) -> ModuleType:
         return self.coef.__array_namespace__()
 
     @property
-    def _deviance(self) -> Any:
+    def _deviance(self) -> AnyArray:
         """Minus twice the Gaussian log-likelihood."""
         factorization, estimate = self._solution
         rows = self.nobs.astype(self.coef.dtype)
@@ -292,10 +299,10 @@ class Fit:
         )
 
     @property
-    def _slopes(self) -> Any:
+    def _slopes(self) -> AnyArray:
         return self.rank - self._solution.factorization.has_constant
 
-    def _inferred(self, statistic: Any) -> Any:
+    def _inferred(self, statistic: AnyArray) -> AnyArray:
         """NaN under a penalty, a constraint or another loss, where the classical theory does not hold."""
         factorization = self._solution.factorization
         holds = (
@@ -312,7 +319,7 @@ class Fit:
 finish_on_reading(Fit, "_solution")
 
 
-def _read_only(array: Any) -> Any:
+def _read_only(array: AnyArray) -> AnyArray:
     """A view that cannot change the fit, or the number itself for a single fit."""
     array = array[()]
     if isinstance(array, np.ndarray):

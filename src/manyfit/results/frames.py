@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from manyfit import extras
 from manyfit.inputs import columns
+from manyfit.inputs.codes import Coded
 from manyfit.status import Status
+from manyfit.types import UserData
 
 if TYPE_CHECKING:
     from manyfit.results.fit import Fit
 
 
-def tidy(fit: Fit, level: float = 0.95, *, ignore_case: bool = False) -> dict[str, Any]:
+def tidy(fit: Fit, level: float = 0.95, *, ignore_case: bool = False) -> dict[str, UserData]:
     """The columns by name. `ignore_case` is for files, whose readers often take Status and status for one name."""
     count, (low, high) = len(fit.names), np.moveaxis(np.asarray(fit.conf_int(level)), -1, 0)
     by_term = {
@@ -30,13 +32,13 @@ def tidy(fit: Fit, level: float = 0.95, *, ignore_case: bool = False) -> dict[st
     }
     of_fit = np.repeat(np.arange(prod(fit.shape)), count)
     table = {
-        "term": Text(fit.names, np.tile(np.arange(count), prod(fit.shape))),
+        "term": Coded(np.array(fit.names, object), np.tile(np.arange(count), prod(fit.shape))),
         **{name: np.asarray(values).flatten() for name, values in by_term.items()},
         "nobs": np.ravel(fit.nobs)[of_fit].astype(np.int64),
         "r2": np.ravel(fit.r2)[of_fit],
-        "status": Text([status.name for status in Status], np.ravel(fit.status)[of_fit]),
+        "status": Coded(np.array([status.name for status in Status], object), np.ravel(fit.status)[of_fit]),
     }
-    labels: dict[str, Any] = {}
+    labels: dict[str, UserData] = {}
     axes = fit._labels.along(fit.shape)
     for keys, places in zip(axes[::-1], np.unravel_index(of_fit, fit.shape or 1)[::-1], strict=False):
         names = _free_names(list(keys.as_given), [*table, *labels], str.casefold if ignore_case else str)
@@ -56,14 +58,14 @@ def _free_names(names: Sequence[str], taken: Sequence[str], fold: Callable[[str]
     return free
 
 
-def as_frame(table: dict[str, Any], library: str | None) -> Any:
+def as_frame(table: dict[str, UserData], library: str | None) -> UserData:
     """Of that library, or else of the first that is installed."""
     library = library or next(filter(find_spec, columns.LIBRARIES), "pandas")
     module = extras.require(library, "tables")
 
-    def native(column: Any) -> Any:
-        if isinstance(column, Text):
-            return columns.taken(native(np.array(column.choices, object)), column.places)
+    def native(column: UserData) -> UserData:
+        if isinstance(column, Coded):  # Each library repeats a few texts faster than it would read them one by one.
+            return columns.taken(native(column.labels), column.codes)
         if columns.library_of(column) == library:
             return column
         column = columns.as_array(column)
@@ -72,13 +74,3 @@ def as_frame(table: dict[str, Any], library: str | None) -> Any:
 
     data = {name: native(column) for name, column in table.items()}
     return module.table(data) if library == "pyarrow" else module.DataFrame(data)
-
-
-class Text:
-    """A column of a few texts, which each library repeats faster than it would read them one by one."""
-
-    def __init__(self, choices: Any, places: np.ndarray) -> None:
-        self.choices, self.places = choices, places
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.array(self.choices, object)[self.places]

@@ -3,18 +3,18 @@
 NumPy has no gradients, and takes fewer passes.
 """
 
-from typing import Any
-
 import jax
 import numpy as np
 
+from manyfit.types import AnyArray
 
-def filled(value: Any) -> Any:
+
+def filled(value: AnyArray) -> AnyArray:
     xp = value.__array_namespace__()
     return xp.where(xp.isnan(value), 0, value)
 
 
-def product(a: Any, b: Any) -> Any:
+def product(a: AnyArray, b: AnyArray) -> AnyArray:
     xp = a.__array_namespace__()
     if xp is np:
         with np.errstate(all="ignore"):
@@ -22,7 +22,7 @@ def product(a: Any, b: Any) -> Any:
     return xp.where(xp.isnan(a) | xp.isnan(b), np.nan, filled(a) * filled(b))
 
 
-def ratio(a: Any, b: Any) -> Any:
+def ratio(a: AnyArray, b: AnyArray) -> AnyArray:
     """NaN unless b is positive."""
     xp = a.__array_namespace__()
     if xp is np:
@@ -34,12 +34,12 @@ def ratio(a: Any, b: Any) -> Any:
     return xp.where(holds, filled(a) / xp.where(holds, b, 1), np.nan)
 
 
-def root(a: Any) -> Any:
+def root(a: AnyArray) -> AnyArray:
     xp = a.__array_namespace__()
     return xp.where(a > 0, xp.sqrt(xp.where(a > 0, a, 1)), a)[()]
 
 
-def over_root(a: Any, b: Any) -> Any:
+def over_root(a: AnyArray, b: AnyArray) -> AnyArray:
     xp = a.__array_namespace__()
     if xp is np:
         with np.errstate(all="ignore"):
@@ -47,11 +47,11 @@ def over_root(a: Any, b: Any) -> Any:
     return ratio(a, xp.where(b > 0, xp.sqrt(xp.where(b > 0, b, 1).astype(a.dtype)), 0))
 
 
-def matmul(a: Any, b: Any) -> Any:
+def matmul(a: AnyArray, b: AnyArray) -> AnyArray:
     return a @ b if isinstance(a, np.ndarray) else jax.numpy.matmul(a, b, precision="highest")
 
 
-def log(a: Any) -> Any:
+def log(a: AnyArray) -> AnyArray:
     xp = a.__array_namespace__()
     if xp is np:
         with np.errstate(all="ignore"):
@@ -59,5 +59,5 @@ def log(a: Any) -> Any:
     return xp.where(a > 0, xp.log(xp.where(a > 0, a, 1)), xp.where(a == 0, -np.inf, np.nan))
 
 
-def where_it_holds(holds: Any, value: Any) -> Any:
+def where_it_holds(holds: AnyArray, value: AnyArray) -> AnyArray:
     return value if holds is True else value.__array_namespace__().where(holds, value, np.nan)[()]

@@ -12,6 +12,7 @@ from manyfit.inputs.arrays import Values, as_values
 from manyfit.inputs.matching import Axis, Matcher
 from manyfit.inputs.predictors import Input, Predictors
 from manyfit.inputs.response import Response
+from manyfit.types import Label
 
 Subscript: TypeAlias = Any  # Whatever NumPy takes between square brackets.
 
@@ -21,7 +22,7 @@ Subscript: TypeAlias = Any  # Whatever NumPy takes between square brackets.
 class Model:
     names: tuple[str, ...]
     inputs: tuple[Input, ...]
-    unused: tuple[tuple[Input, frozenset[Any]], ...]  # Levels that stood only in rows which were left out.
+    unused: tuple[tuple[Input, frozenset[Label]], ...]  # Levels that stood only in rows which were left out.
     calendars: tuple[str | None, ...]  # For each input: that of its dates, if it held any.
     is_matrix: bool
     after_rows: int  # How many axes of y followed that of its observations.
@@ -44,7 +45,7 @@ class Model:
             return len(batch) - 1 - self.after_rows if self.after_rows else None
         return max(len(batch) - self.after_rows, 0) if self.after_rows and batch else None
 
-    def indexed(self, batch: tuple[int, ...], index: tuple[Any, ...], result: tuple[int, ...]) -> "Model":
+    def indexed(self, batch: tuple[int, ...], index: tuple[Subscript, ...], result: tuple[int, ...]) -> "Model":
         """The model of the fits that `index` selects. The observations keep their place among the axes."""
         return replace(self._with_rows_in_place(batch, index, result), axes=_indexed(self.axes, batch, index, result))
 
@@ -59,7 +60,9 @@ class Model:
             axes.insert(len(axes) + 1 + rows, Axis())
         return Matcher(axes, rows)
 
-    def _with_rows_in_place(self, batch: tuple[int, ...], index: tuple[Any, ...], result: tuple[int, ...]) -> "Model":
+    def _with_rows_in_place(
+        self, batch: tuple[int, ...], index: tuple[Subscript, ...], result: tuple[int, ...]
+    ) -> "Model":
         if self.per_row:  # Windows that were picked from one row are ordinary fits.
             rows = np.arange(batch[-1 - self.after_rows]).reshape(-1, *[1] * self.after_rows)
             rows = np.asarray(np.broadcast_to(rows, batch)[index])
@@ -67,7 +70,7 @@ class Model:
             return replace(self, per_row=bool(along), after_rows=rows.ndim - 1 - along[-1] if along else 0)
         if (axis := self.axis(batch)) is None:
             return replace(self, after_rows=0)
-        keys: list[Any] = [
+        keys: list[Subscript] = [
             key if isinstance(key, slice | EllipsisType | None | jax.Array) else np.asarray(key) for key in index
         ]
         spans = [
@@ -106,7 +109,7 @@ def require_calendar(values: Values, fitted: str | None) -> None:
 
 
 def _indexed(
-    axes: tuple[Axis, ...], batch: tuple[int, ...], index: tuple[Any, ...], result: tuple[int, ...]
+    axes: tuple[Axis, ...], batch: tuple[int, ...], index: tuple[Subscript, ...], result: tuple[int, ...]
 ) -> tuple[Axis, ...]:
     """An axis of the result keeps the labels of the one axis of the batch that it runs along, if there is one."""
     if not axes or 0 in result or any(isinstance(key, jax.core.Tracer) for key in index):

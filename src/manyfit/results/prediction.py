@@ -29,7 +29,7 @@ from manyfit.runtime.choice import Backend, choose_for
 from manyfit.runtime.operands import Operand
 from manyfit.runtime.traced import Traced
 from manyfit.status import Status
-from manyfit.types import AnyArray, Index, UserData
+from manyfit.types import AnyArray, Index, PyTree, UserData
 
 if TYPE_CHECKING:
     from manyfit.results.fit import Fit
@@ -156,7 +156,7 @@ def _row_by_row(fit: Fit, kernel: Kernel, reach: AnyArray, aligned: Aligned, own
     if owners is None:
         place = len(batch) - 1 - fit._model.after_rows
 
-        def of_window(backend: Backend, array: Any, rank: int) -> Any:
+        def of_window(backend: Backend, array: AnyArray, rank: int) -> AnyArray:
             return backend.operand(array.__array_namespace__().moveaxis(array, place, len(batch) - 1), every_row, rank)
 
         return [result[..., 0] for result in _run(fit, kernel, reach, aligned, of_window)]
@@ -190,13 +190,13 @@ def _run(fit: Fit, kernel: Kernel, reach: AnyArray, aligned: Aligned, operand: T
     if may_be_deficient:
         curve = curve._replace(is_deficient=estimate.status == int(Status.RANK_DEFICIENT))
 
-    def per_fit(array: Any) -> Any:
+    def per_fit(array: AnyArray) -> AnyArray:
         return operand(backend, array, array.ndim - front)
 
-    def as_column(numbers: Any) -> Any:
+    def as_column(numbers: AnyArray) -> AnyArray:
         return per_fit(numbers.reshape(*numbers.shape[:front], prod(numbers.shape[front:]), 1))
 
-    def read(values: Any) -> Any:
+    def read(values: Values | None) -> PyTree:
         return values and backend.reading(values, aligned.batch)
 
     fits, ends = prod(aligned.batch), 1 if reach is None else 2

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from manyfit.status import Status, tally
 from manyfit.tables import lines_of, printable
@@ -19,7 +20,7 @@ MOST_COLUMNS = 6
 MOST_SUMMARIES = 4
 
 
-class Text(str):
+class Report(str):
     """Shows as it prints, at a prompt too."""
 
     def __repr__(self) -> str:
@@ -54,10 +55,10 @@ def table(fit: Fit, edge: int = 3) -> str:
     return "\n".join([title, *lines])
 
 
-def summary(fit: Fit, level: float) -> Text:
+def summary(fit: Fit, level: float) -> Report:
     if not 0 < prod(fit.shape) <= MOST_SUMMARIES:
-        return Text(_spread(fit, level))
-    return Text(
+        return Report(_spread(fit, level))
+    return Report(
         "\n\n".join(_one(fit._unlabelled()[index], label_of(fit, index), level) for index in np.ndindex(fit.shape))
     )
 
@@ -97,7 +98,7 @@ def _spread(fit: Fit, level: float) -> str:
     )
 
 
-def _by_term(names: Sequence[str], columns: Mapping[str, Any]) -> list[str]:
+def _by_term(names: Sequence[str], columns: Mapping[str, ArrayLike]) -> list[str]:
     return lines_of([["", *names], *([heading, *cells_of(np.asarray(values))] for heading, values in columns.items())])
 
 

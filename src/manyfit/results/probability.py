@@ -4,7 +4,6 @@ import math
 import numbers
 from collections.abc import Callable
 from statistics import NormalDist
-from typing import Any
 
 import jax
 import numpy as np
@@ -16,14 +15,15 @@ from manyfit.runtime.backend import Task
 from manyfit.runtime.choice import choose
 from manyfit.runtime.chunked import Chunked
 from manyfit.runtime.operands import for_each_fit
+from manyfit.types import AnyArray, UserData
 
 
-def tail(root: Any, numerator: Any, denominator: Any) -> Any:
+def tail(root: AnyArray, numerator: AnyArray, denominator: AnyArray) -> AnyArray:
     """P(F > root²). With a numerator of 1, the two-sided p-value of the t statistic `root`."""
     return _elementwise(distributions.tail, root.dtype, abs(root), numerator, denominator)
 
 
-def critical_t(level: Any, dof: Any, dtype: np.dtype) -> Any:
+def critical_t(level: float, dof: AnyArray, dtype: np.dtype) -> AnyArray:
     """The t that holds `level` of the distribution between itself and its negative."""
     if not (isinstance(level, numbers.Real) and 0 < float(level) < 1):
         raise ValueError(f"level must be one number between 0 and 1, such as 0.95; got {level!r}")
@@ -41,7 +41,7 @@ def prepare() -> None:
     tail(none, 1, none)
 
 
-def fdr(pvalues: Any, axis: int | tuple[int, ...] | None = None) -> Any:
+def fdr(pvalues: UserData, axis: int | tuple[int, ...] | None = None) -> AnyArray:
     """P-values adjusted for the false discovery rate, by Benjamini and Hochberg's rule. NaN is passed over.
 
     axis: the axis, or axes, that one family of tests lies along. It is needed if there are several.
@@ -68,7 +68,7 @@ def fdr(pvalues: Any, axis: int | tuple[int, ...] | None = None) -> Any:
     return xp.moveaxis(xp.take_along_axis(adjusted, xp.argsort(order, -1), -1).reshape(moved.shape), last, axes)
 
 
-def _elementwise(kernel: Callable[..., Any], dtype: np.dtype, *arguments: Any) -> Any:
+def _elementwise(kernel: Callable[..., jax.Array], dtype: np.dtype, *arguments: AnyArray) -> AnyArray:
     backend, shape = choose(arguments, dtype), np.broadcast_shapes(*map(np.shape, arguments))
     arrays = [array if isinstance(array, jax.Array) else np.asarray(array, dtype) for array in arguments]
     if isinstance(backend, Chunked):

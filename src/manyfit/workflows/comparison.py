@@ -16,11 +16,13 @@ from manyfit.inputs import arguments, columns
 from manyfit.inputs.arrays import as_values
 from manyfit.inputs.keys import Groups
 from manyfit.plots import comparison as plots
+from manyfit.plots.panels import Panels
 from manyfit.results import internals
 from manyfit.results.fit import Fit
 from manyfit.solvers.descent import GradientDescent
 from manyfit.status import tally
 from manyfit.tables import lines_of
+from manyfit.types import AnyArray, UserData
 from manyfit.workflows.stopwatch import timed
 
 Solver = str | GradientDescent
@@ -54,7 +56,7 @@ class Comparison:
     results: dict[str, Result]
     _courses: list[plots.Course]
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Panels | None = None) -> Panels:
         """Error against steps and against time, and steps against conditioning. `ax` is three axes."""
         return plots.draw(self._courses, ax)
 
@@ -68,8 +70,8 @@ class Comparison:
 
 
 def compare(
-    x: Any,
-    y: Any,
+    x: UserData,
+    y: UserData,
     basis: Basis | None = None,
     solvers: Sequence[Solver] | Mapping[str, Solver] = tuple(SOLVERS),
     **options: Any,
@@ -148,7 +150,7 @@ def compare(
     return Comparison(fits, results, courses)
 
 
-def _flat(fit: Fit, values: Any) -> np.ndarray:
+def _flat(fit: Fit, values: AnyArray) -> np.ndarray:
     return np.asarray(values).reshape(prod(fit.shape), *np.shape(values)[len(fit.shape) :])
 
 
@@ -158,8 +160,8 @@ def _digits(coef: np.ndarray, exact: np.ndarray) -> np.ndarray:
 
 
 def _some_series(
-    x: Any, y: Any, options: dict[str, Any], batch: tuple[int, ...], sample: np.ndarray
-) -> tuple[Any, Any, dict[str, Any]]:
+    x: UserData, y: UserData, options: dict[str, Any], batch: tuple[int, ...], sample: np.ndarray
+) -> tuple[UserData, UserData, dict[str, Any]]:
     """The arguments of the call, cut down to the fits in `sample`."""
     if (groups := options.get("by")) is not None:
         places = np.full(len(groups) + 1, -1)
@@ -167,7 +169,7 @@ def _some_series(
         return x, y, options | {"by": Groups(groups.keys[sample], places[groups.codes])}
     axis = options.get("axis", -1) % as_values(y, "y").array.ndim - as_values(y, "y").array.ndim
 
-    def cut(given: Any) -> Any:
+    def cut(given: UserData) -> AnyArray:
         array = given if isinstance(given, jax.Array) else np.asanyarray(given)
         array = (
             array

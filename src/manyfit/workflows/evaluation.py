@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from manyfit.inputs.keys import Groups
 from manyfit.inputs.predictors import Predictors
 from manyfit.results import prediction
 from manyfit.results.fit import Fit
+from manyfit.types import AnyArray, UserData
 from manyfit.workflows.curves import TransformedFit
 from manyfit.workflows.selection import Selection
 from manyfit.workflows.series import Along, Series, Within
@@ -23,14 +24,14 @@ from manyfit.workflows.series import Along, Series, Within
 class Scores(NamedTuple):
     """One value for each series. `r2` is centred, and negative for a rule that does worse than the mean."""
 
-    mse: Any
-    rmse: Any
-    mae: Any
-    r2: Any
-    nobs: Any
+    mse: AnyArray
+    rmse: AnyArray
+    mae: AnyArray
+    r2: AnyArray
+    nobs: AnyArray
 
 
-def evaluate(rule: Any, x: Any, y: Any, *, axis: int | None = None, by: Any = None) -> Scores:
+def evaluate(rule: object, x: UserData, y: UserData, *, axis: int | None = None, by: UserData = None) -> Scores:
     """Score `rule` on these data, old or new: a fit, anything else that has `predict`, or a function of x.
 
     Rows that lack x or y are left out. One for which the rule gives NaN makes its series' scores NaN.
@@ -64,7 +65,7 @@ def evaluate(rule: Any, x: Any, y: Any, *, axis: int | None = None, by: Any = No
     return _scores(residuals, y, used, series or Along(-1 if front is None else front))
 
 
-def _residuals_of_function(function: Any, x: Any, y: Any, axis: int | None) -> Any:
+def _residuals_of_function(function: object, x: UserData, y: UserData, axis: int | None) -> AnyArray:
     if not callable(function):
         raise TypeError(f"rule must be a fit or a function of x, got {function!r}")
     x = columns.as_mapping(x)
@@ -72,7 +73,7 @@ def _residuals_of_function(function: Any, x: Any, y: Any, axis: int | None) -> A
     aligned = shapes.align(predictors, as_values(y, "y"), axis=axis)
     y = as_floats(y, "y")
 
-    def as_argument(given: Any) -> Any:
+    def as_argument(given: UserData) -> UserData:
         """Floats, on which a power cannot wrap around as it does on integers. Dates stay as they are."""
         return given if as_values(given, "x").tick else as_floats(given, "x", like=y, axis=axis)
 
@@ -88,7 +89,7 @@ def _residuals_of_function(function: Any, x: Any, y: Any, axis: int | None) -> A
         return y - predicted
 
 
-def _scores(residuals: Any, y: Any, used: Any, series: Series) -> Scores:
+def _scores(residuals: AnyArray, y: AnyArray, used: AnyArray, series: Series) -> Scores:
     xp = residuals.__array_namespace__()
     with np.errstate(all="ignore"):
         nobs, residuals = series.total(used), xp.where(used, residuals, 0)

@@ -18,10 +18,12 @@ from manyfit.inputs.keys import Groups
 from manyfit.inputs.predictors import Predictors
 from manyfit.learning import plan_for
 from manyfit.plots import selection as plots
+from manyfit.plots.panels import Panels
 from manyfit.results import internals, prediction
 from manyfit.results.fit import Fit
 from manyfit.status import Status, warn_of_failures
 from manyfit.tables import lines_of
+from manyfit.types import AnyArray, UserData
 from manyfit.workflows import validation
 from manyfit.workflows.folds import Forward, KFold
 from manyfit.workflows.series import Along, Within
@@ -43,20 +45,20 @@ class Selection:
     criterion: str
 
     @property
-    def keys(self) -> Any:
+    def keys(self) -> np.ndarray:
         """Those of a selection with `by=`, or for the columns of a dataframe."""
         return self.fits[0].keys  # type: ignore[attr-defined]
 
-    def predict(self, x: Any, *, by: Any = None) -> np.ndarray:
+    def predict(self, x: UserData, *, by: UserData = None) -> np.ndarray:
         """Each series by its best candidate."""
         x, _, _, by = prediction.matched(self.fits, x, by=by)
         return self._by_best(lambda fit, groups: fit.predict(x, by=groups), by)
 
-    def residuals(self, x: Any, y: Any, *, by: Any = None) -> np.ndarray:
+    def residuals(self, x: UserData, y: UserData, *, by: UserData = None) -> np.ndarray:
         x, y, _, by = prediction.matched(self.fits, x, y, by=by)
         return self._by_best(lambda fit, groups: fit.residuals(x, y, by=groups), by)
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Panels | None = None) -> Panels:
         """The training error and the criterion, candidate by candidate."""
         train, scores = (array.reshape(-1, len(self.fits)) for array in (self.train_mse, self.scores))
         return plots.draw(self.labels, train, scores, np.ravel(self.best), self.criterion, ax)
@@ -74,7 +76,7 @@ class Selection:
         )
         return "\n".join([title, *lines_of(cells)])
 
-    def _by_best(self, apply: Callable[[Fit, Any], Any], by: Any) -> np.ndarray:
+    def _by_best(self, apply: Callable[[Fit, Groups | None], AnyArray], by: UserData) -> np.ndarray:
         groups = None if by is None else Groups.of(by)
         result, owners = np.array(np.nan), prediction.owners_of_rows(self.fits[0], groups)
         for k in np.unique(np.maximum(self.best, 0)) if np.size(self.best) else [0]:
@@ -87,8 +89,8 @@ class Selection:
 
 
 def select(
-    x: Any,
-    y: Any,
+    x: UserData,
+    y: UserData,
     candidates: Sequence[Basis] | Basis | None = None,
     criterion: str | KFold | Forward = "loo",
     *,
@@ -111,7 +113,7 @@ def select(
     groups = options["by"] = None if options.get("by") is None else Groups.of(options["by"])
     series = Along(-1 if axis is None else axis) if groups is None else Within(groups.codes, len(groups))
 
-    def plans_under(weights: Any) -> list[tuple[Plan, list[Values]]]:
+    def plans_under(weights: UserData) -> list[tuple[Plan, list[Values]]]:
         weights = None if weights is None else as_values(as_laid_out(weights, axis), "weights")
         plans = [
             None if _is_mean(basis) else plan_for(basis, given, observed, weights, axis, groups) for basis in bases
@@ -133,7 +135,7 @@ def select(
     plans = [plan for plan, _ in planned]  # Every fold keeps the knots and levels of the whole.
     models = [(plan, {**options, "ridge": ridge}) for plan in plans for ridge in penalties]
 
-    def fit_all(weights: Any) -> list[Fit]:
+    def fit_all(weights: UserData) -> list[Fit]:
         return [fit_quietly(x, y, basis, **{**given, "weights": as_laid_out(weights, axis)}) for basis, given in models]
 
     fits = fit_all(weights)
@@ -165,7 +167,9 @@ def _is_mean(basis: Basis | None) -> bool:
     return isinstance(basis, Powers) and basis.degree == 0 and basis.on is None
 
 
-def _check(bases: Sequence[Any], penalties: Sequence[Any], criterion: Any, options: Mapping[str, Any]) -> None:
+def _check(
+    bases: Sequence[object], penalties: Sequence[object], criterion: object, options: Mapping[str, object]
+) -> None:
     if not (isinstance(criterion, KFold | Forward) or (isinstance(criterion, str) and criterion in CRITERIA)):
         raise ValueError(f"criterion must be one of {list(CRITERIA)}, a mf.KFold or a mf.Forward, got {criterion!r}")
     if not bases or not penalties:
@@ -182,7 +186,7 @@ def _check(bases: Sequence[Any], penalties: Sequence[Any], criterion: Any, optio
         raise ValueError(f"criterion={criterion!r} does not hold under a penalty; use 'loo', mf.KFold or mf.Forward")
 
 
-def _label(plan: Plan, ridge: Any, name_the_basis: bool) -> str:
+def _label(plan: Plan, ridge: float | None, name_the_basis: bool) -> str:
     names = [column.name for column in plan.columns]
     basis = "mean" if not names else " + ".join(names) if len(names) < 3 else f"{names[0]} … {names[-1]}"
     return basis if ridge is None else f"{basis}, " * name_the_basis + f"ridge {ridge:.3g}"

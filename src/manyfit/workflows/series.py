@@ -1,25 +1,26 @@
 """Totals over the rows of each series, whether those lie along an axis or in groups."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from manyfit.inputs.codes import stable_order
+from manyfit.types import AnyArray
 
 
 class Along(NamedTuple):
     axis: int
 
-    def total(self, values: Any) -> Any:
+    def total(self, values: AnyArray) -> AnyArray:
         return values.sum(self.axis)
 
-    def largest(self, values: Any) -> Any:
+    def largest(self, values: AnyArray) -> AnyArray:
         return values.max(self.axis, initial=-np.inf)
 
     def running_count(self, flags: np.ndarray) -> np.ndarray:
         return flags.cumsum(self.axis)
 
-    def in_rows(self, of_series: Any) -> Any:
+    def in_rows(self, of_series: AnyArray) -> AnyArray:
         """One value for each series, set against its rows."""
         return of_series.__array_namespace__().expand_dims(of_series, self.axis)
 
@@ -30,10 +31,10 @@ class Within(NamedTuple):
     owners: np.ndarray  # -1 for a row of no group.
     groups: int
 
-    def total(self, values: Any) -> np.ndarray:
+    def total(self, values: AnyArray) -> np.ndarray:
         return self._reduced(np.add, np.asarray(values) + 0, 0)
 
-    def largest(self, values: Any) -> np.ndarray:
+    def largest(self, values: AnyArray) -> np.ndarray:
         return self._reduced(np.fmax, np.asarray(values), -np.inf)
 
     def running_count(self, flags: np.ndarray) -> np.ndarray:
@@ -42,7 +43,7 @@ class Within(NamedTuple):
         running[order] = (flags & (self.owners >= 0))[order].cumsum()
         return running - self.in_rows(counts.cumsum() - counts)
 
-    def in_rows(self, of_series: Any) -> np.ndarray:
+    def in_rows(self, of_series: AnyArray) -> np.ndarray:
         return np.concatenate([of_series, np.zeros((1, *of_series.shape[1:]), of_series.dtype)])[self.owners]
 
     def _reduced(self, operation: np.ufunc, values: np.ndarray, start: float) -> np.ndarray:

@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 
+T = TypeVar("T")
 SECONDS = 0.3  # For all the repeats.
 
 
-def timed(run: Callable[[], Any]) -> tuple[Any, float, float]:
+def timed(run: Callable[[], T]) -> tuple[T, float, float]:
     """The result, the time of the first call, and the best of up to five more."""
     times: list[float] = []
     while len(times) < 2 or (len(times) < 6 and sum(times[1:]) < SECONDS):

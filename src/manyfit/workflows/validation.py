@@ -1,7 +1,6 @@
 """A model's error on rows that it was not fitted to."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -10,11 +9,14 @@ from manyfit.inputs.keys import Groups
 from manyfit.results import curves, prediction
 from manyfit.results.fit import Fit
 from manyfit.status import Status
+from manyfit.types import UserData
 from manyfit.workflows.folds import Forward, KFold
 from manyfit.workflows.series import Series, Within
 
 
-def leave_one_out(fit: Fit, x: Any, y: Any, weights: Any, complete: Any, groups: Groups | None) -> np.ndarray:
+def leave_one_out(
+    fit: Fit, x: UserData, y: UserData, weights: UserData, complete: np.ndarray, groups: Groups | None
+) -> np.ndarray:
     errors = np.asarray(prediction.apply(fit, curves.leave_one_out, x, y, weights, by=groups)[0])
     if groups is not None:  # Each row was a series of its own.
         series, weights = Within(groups.codes, len(groups)), _usable_weights(y, weights, complete, None)
@@ -25,11 +27,11 @@ def leave_one_out(fit: Fit, x: Any, y: Any, weights: Any, complete: Any, groups:
 
 def held_out(
     folds: KFold | Forward,
-    fit_all: Callable[[Any], list[Fit]],
-    x: Any,
-    y: Any,
-    weights: Any,
-    complete: Any,
+    fit_all: Callable[[np.ndarray], list[Fit]],
+    x: UserData,
+    y: UserData,
+    weights: UserData,
+    complete: np.ndarray,
     axis: int | None,
     series: Series,
     groups: Groups | None,
@@ -53,7 +55,7 @@ def held_out(
         return list(np.sum(errors, 0) / total)
 
 
-def _usable_weights(y: Any, weights: Any, complete: Any, axis: int | None) -> np.ndarray:
+def _usable_weights(y: UserData, weights: UserData, complete: np.ndarray, axis: int | None) -> np.ndarray:
     """Zero for the rows that are not in use."""
     observed = np.asarray(as_floats(y, "y"))
     weights = 1.0 if weights is None else np.asarray(as_floats(weights, "weights", like=observed, axis=axis))
@@ -61,7 +63,7 @@ def _usable_weights(y: Any, weights: Any, complete: Any, axis: int | None) -> np
     return np.where(complete & (weights == weights) & (~gaps if gaps.any() else True), weights, 0)
 
 
-def as_laid_out(weights: Any, axis: int | None) -> Any:
+def as_laid_out(weights: UserData, axis: int | None) -> UserData:
     """Weights that were set along `axis` for arithmetic, as one series again if that is all they are."""
     if (
         isinstance(weights, np.ndarray)
