@@ -8,7 +8,5 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        needed = module.partition(".")[0]
-        raise ModuleNotFoundError(
-            f'this needs {needed}; in the manyfit checkout, run: pip install ".[{extra}]"'
-        ) from error
+        cure = f'in the manyfit checkout, run: pip install ".[{extra}]"'
+        raise ModuleNotFoundError(f"this needs {module.partition('.')[0]}; {cure}") from error

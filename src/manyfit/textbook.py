@@ -1,12 +1,12 @@
 """The objects of the textbook's derivation, batched. They are for looking at: `fit` never forms them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
 from math import prod
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from manyfit.arithmetic.encoded import EncodedArray, Unit
 from manyfit.bases.basis import Basis
@@ -18,6 +18,7 @@ from manyfit.inputs.matching import Matcher
 from manyfit.inputs.predictors import Predictors
 from manyfit.learning import plan_for
 from manyfit.moments.rows import transpose
+from manyfit.results.guarded import matmul
 from manyfit.runtime.backend import Task
 from manyfit.runtime.choice import Backend, choose, choose_for
 from manyfit.types import AnyArray, PyTree, UserData
@@ -47,29 +48,21 @@ def gradient(X: UserData, y: UserData, w: UserData) -> AnyArray:
 
 def _on_matrices(kernel: Callable[..., PyTree], X: UserData, y: UserData, w: UserData = None) -> PyTree:
     X, y, _, axes, rows, columns = arguments.matched(X, y, {"axis": -1}, is_matrix=True)
-    w = (
-        None
-        if w is None
-        else as_values(arguments.for_each_fit(w, "w", (*arguments.of_batch(axes, rows), columns)), "w")
-    )
+    if w is not None:
+        w = as_values(arguments.for_each_fit(w, "w", (*arguments.of_batch(axes, rows), columns)), "w")
     matrix = as_values(X, "X")
     aligned = shapes.align([matrix], as_values(y, "y"), matrix=True, batch=w.array.shape[:-1] if w else ())
-    if w and w.array.shape[-1:] != matrix.array.shape[-1:]:
-        raise ValueError(
-            f"w has shape {w.array.shape}, but needs one value for each of X's {matrix.array.shape[-1]} columns"
-        )
+    if w and w.array.shape[-1:] != (width := matrix.array.shape[-1],):
+        raise ValueError(f"w has shape {w.array.shape}, but needs one value for each of X's {width} columns")
     given = [shapes.with_a_row(values, 0) for values in aligned.all] + ([w.holding(w.array[..., None])] if w else [])
     backend = choose([values.array for values in given])
     readings = [backend.reading(values, aligned.batch) for values in given]
     return _run(backend, kernel, readings, aligned.batch, (aligned.rows + aligned.width) * aligned.width)
 
 
-def _run(
-    backend: Backend, kernel: Callable[..., PyTree], inputs: Sequence[PyTree], batch: tuple[int, ...], size: int
-) -> PyTree:
-    return backend.deliver(
-        backend.run([Task(kernel, tuple(inputs), size * backend.dtype.itemsize)], prod(batch)), batch
-    )
+def _run(backend: Backend, kernel: Callable[..., PyTree], inputs: PyTree, batch: tuple[int, ...], size: int) -> PyTree:
+    task = Task(kernel, tuple(inputs), size * backend.dtype.itemsize)
+    return backend.deliver(backend.run([task], prod(batch)), batch)
 
 
 def _raw_columns(design: Design, predictors: list[EncodedArray]) -> Array:
@@ -82,12 +75,8 @@ def _raw_columns(design: Design, predictors: list[EncodedArray]) -> Array:
 
 
 def _normal_equations(X: EncodedArray, y: EncodedArray) -> tuple[Array, Array]:
-    return _times(X.numbers().mT, X.numbers()), _times(X.numbers().mT, y.numbers())[..., 0]
+    return matmul(X.numbers().mT, X.numbers()), matmul(X.numbers().mT, y.numbers())[..., 0]
 
 
 def _gradient(X: EncodedArray, y: EncodedArray, w: EncodedArray) -> Array:
-    return 2 * _times(X.numbers().mT, _times(X.numbers(), w.numbers()) - y.numbers())[..., 0]
-
-
-def _times(a: Array, b: Array) -> Array:
-    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+    return 2 * matmul(X.numbers().mT, matmul(X.numbers(), w.numbers()) - y.numbers())[..., 0]

@@ -2,18 +2,12 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from manyfit.types import AnyArray
-
-if TYPE_CHECKING:
-    import polars
-
-HIGHEST = jax.lax.Precision.HIGHEST
+from manyfit.types import AnyArray, UserData
 
 
 def solved(gram: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -29,7 +23,7 @@ def scipy_lstsq(X: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def cholesky(X: jax.Array, y: jax.Array) -> jax.Array:
-    gram, right = jnp.matmul(X.T, X, precision=HIGHEST), jnp.matmul(y, X, precision=HIGHEST)
+    gram, right = jnp.matmul(X.T, X, precision="highest"), jnp.matmul(y, X, precision="highest")
     return jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(gram), right)
 
 
@@ -87,7 +81,7 @@ def bincounts(key: np.ndarray, *columns: np.ndarray) -> np.ndarray:
     return solved(sums[:, :-1, :-1], sums[:, :-1, -1])
 
 
-def polars_ds(table: "polars.DataFrame") -> np.ndarray:
+def polars_ds(table: UserData) -> np.ndarray:
     """The first column is the key, and the last is y."""
     key, *predictors, y = table.columns
     line = import_module("polars_ds").lin_reg(*predictors, target=y, add_bias=True)

@@ -2,11 +2,11 @@
 
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, partial
-from itertools import product
+from itertools import groupby, product
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -57,54 +57,37 @@ def cases(quick: bool) -> Iterator[Case]:
     one_of_each_kind = {(device.platform, device.device_kind): device for device in local}.values()
     for device, (k, (name, (fits, *size))) in product(one_of_each_kind, enumerate(SIZES)):
         dtypes = ["float64"] * devices.has_64_bits(device) + ["float32"]
-        for solver, dtype, data in product(
-            SOLVERS if name in ("designs", "curves") else SOLVERS[:1], dtypes, ["host", "device"]
-        ):
+        solvers = SOLVERS if name in ("designs", "curves") else SOLVERS[:1]
+        for solver, dtype, data in product(solvers, dtypes, ["host", "device"]):
             changes = (solver != "auto") + (dtype != dtypes[0]) + (data != "host")
             if not quick or changes <= (k == 0):
                 yield Case(device, name, (fits // 5 if quick else fits, *size), solver, dtype, data)
 
 
-class Bench:
-    """It keeps the data and the peers' times of the last workload."""
+def time_each(cases: Iterable[Case]) -> Iterator[Timing]:
+    """Neighbouring cases of one workload share its data and its peers' times."""
+    for (name, size), alike in groupby(cases, lambda case: (case.workload, case.size)):
+        workload = getattr(workloads, name)(*size)
+        yield from map(partial(_time, workload, workload.peers[0].run(*workload.arrays), {}), alike)
 
-    def __init__(self) -> None:
-        self._last: tuple[Any, ...] = ()
-        self._peers: dict[tuple[object, ...], float] = {}
 
-    def time(self, case: Case) -> Timing:
-        if self._last[:2] != case[1:3]:
-            made = getattr(workloads, case.workload)(*case.size)
-            self._last, self._peers = (*case[1:3], made, made.peers[0].run(*made.arrays)), {}
-        workload, wanted = self._last[2:]
-        arrays = [a.astype(case.dtype, copy=False) if a.dtype.kind == "f" else a for a in workload.arrays]
-        options = {"solver": case.solver, "dtype": case.dtype, "device": case.device}
-        with jax.enable_x64(case.dtype == "float64"), warnings.catch_warnings():
-            warnings.simplefilter("ignore", FitWarning)
-            if case.data == "device":
-                arrays = [jax.device_put(a, case.device) if a.dtype.kind == "f" else a for a in arrays]
-            coef, first, seconds = timed(partial(workload.ours, *arrays, **options))
-            ratios = {
-                peer.name: self._peer(peer, case, arrays) / seconds
-                for peer in workload.peers
-                if case.data == "host" or peer.on_device
-            }
-        errors = abs(np.asarray(coef) - wanted).max(-1) / abs(wanted).max(-1)
-        return Timing(
-            max(first - seconds, 0),
-            seconds,
-            prod(wanted.shape[:-1]) / seconds,
-            sum(array.nbytes for array in arrays) / seconds / bandwidth(case.device, case.data),
-            float(-np.log10(max(np.median(np.nan_to_num(errors, nan=1)), np.finfo(case.dtype).eps))),
-            ratios,
-        )
-
-    def _peer(self, peer: workloads.Peer, case: Case, arrays: list[AnyArray]) -> float:
-        if (key := (peer.name, case.device, case.dtype, case.data)) not in self._peers:
-            with jax.default_device(case.device):
-                self._peers[key] = timed(partial(peer.run, *arrays))[2]
-            time.sleep(0.15)  # BLAS threads spin on for a while, and would be timed with us.
-        return self._peers[key]
+def _time(workload: workloads.Workload, wanted: np.ndarray, peer_seconds: dict[object, float], case: Case) -> Timing:
+    arrays: list[AnyArray] = [a.astype(case.dtype, copy=False) if a.dtype.kind == "f" else a for a in workload.arrays]
+    options, ratios = {"solver": case.solver, "dtype": case.dtype, "device": case.device}, {}
+    with jax.enable_x64(case.dtype == "float64"), warnings.catch_warnings(action="ignore", category=FitWarning):
+        if case.data == "device":
+            arrays = [jax.device_put(a, case.device) if a.dtype.kind == "f" else a for a in arrays]
+        coef, first, seconds = timed(partial(workload.ours, *arrays, **options))
+        for peer in (peer for peer in workload.peers if case.data == "host" or peer.on_device):
+            if (key := (peer.name, case.device, case.dtype, case.data)) not in peer_seconds:
+                with jax.default_device(case.device):
+                    peer_seconds[key] = timed(partial(peer.run, *arrays))[2]
+                time.sleep(0.15)  # BLAS threads spin on for a while, and would slow the next timing.
+            ratios[peer.name] = peer_seconds[key] / seconds
+    errors = abs(np.asarray(coef) - wanted).max(-1) / abs(wanted).max(-1)
+    digits = float(-np.log10(max(np.median(np.nan_to_num(errors, nan=1)), np.finfo(case.dtype).eps)))
+    share = sum(array.nbytes for array in arrays) / seconds / bandwidth(case.device, case.data)
+    return Timing(max(first - seconds, 0), seconds, prod(wanted.shape[:-1]) / seconds, share, digits, ratios)
 
 
 @cache

@@ -1,7 +1,6 @@
 """The main workloads, on seeded data."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -10,7 +9,7 @@ from typing import NamedTuple, Unpack
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.polynomial import polynomial
+from numpy.polynomial.polynomial import polyfit, polyvander
 
 from manyfit.bases.powers import poly
 from manyfit.bench import peers
@@ -30,8 +29,7 @@ class Peer(NamedTuple):
     on_device: bool = False  # It takes JAX's arrays too.
 
 
-@dataclass(frozen=True)
-class Workload:
+class Workload(NamedTuple):
     arrays: tuple[np.ndarray, ...]
     ours: Callable[..., AnyArray]  # Takes the arrays and options, and gives the coefficients.
     all_peers: list[Peer]  # The first needs no other library.
@@ -70,9 +68,7 @@ def curves(fits: int, rows: int, degree: int) -> Workload:
         [
             Peer("NumPy power sums", partial(peers.power_sums, degree=degree)),
             Peer("jit(vmap(cholesky))", in_jax, on_device=True),
-            Peer(
-                "scipy.linalg.lstsq", lambda x, y: peers.scipy_lstsq(polynomial.polyvander(x, degree), y), True, "scipy"
-            ),
+            Peer("scipy.linalg.lstsq", lambda x, y: peers.scipy_lstsq(polyvander(x, degree), y), True, "scipy"),
         ],
     )
 
@@ -84,8 +80,8 @@ def shared(fits: int, rows: int, degree: int) -> Workload:
         (x, np.sin(2 * x) + np.random.default_rng(0).normal(size=(fits, rows))),
         partial(_polynomial, degree),
         [
-            Peer("NumPy pinv", lambda x, y: y @ np.linalg.pinv(polynomial.polyvander(x, degree)).T),
-            Peer("NumPy polyfit", lambda x, y: polynomial.polyfit(x, y.T, degree).T, True),
+            Peer("NumPy pinv", lambda x, y: y @ np.linalg.pinv(polyvander(x, degree)).T),
+            Peer("NumPy polyfit", lambda x, y: polyfit(x, y.T, degree).T, True),
         ],
     )
 
@@ -98,7 +94,7 @@ def gaps(fits: int, rows: int, degree: int) -> Workload:
         (x, y),
         partial(_polynomial, degree),
         [
-            Peer("NumPy masked products", lambda x, y: peers.masked_products(polynomial.polyvander(x, degree), y)),
+            Peer("NumPy masked products", lambda x, y: peers.masked_products(polyvander(x, degree), y)),
             Peer("xarray polyfit", partial(peers.xarray_polyfit, degree=degree), True, "xarray"),
         ],
     )

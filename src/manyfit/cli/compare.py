@@ -12,6 +12,8 @@ from manyfit.frontends.table import arguments_of
 from manyfit.runtime import progress
 from manyfit.workflows.comparison import Comparison, compare
 
+HELP = "race Cholesky, QR and gradient descent"
+DESCRIPTION = "Race Cholesky, QR, and plain and accelerated gradient descent, on a file or on generated data."
 MOST_VALUES = 2**28
 GENERATED = {"fits": 5000, "rows": 50, "predictors": 3, "condition": 1e4, "seed": 0}
 KEY = """
@@ -21,27 +23,17 @@ is for plain descent, XᵀX of standardised columns for Cholesky and gd, and its
 The steps of plain descent grow in proportion to κ, and with momentum to √κ."""
 
 
-def add_to(commands: "argparse._SubParsersAction") -> None:
-    parser = commands.add_parser(
-        "compare",
-        help="race Cholesky, QR and gradient descent",
-        description="Race Cholesky, QR, and plain and accelerated gradient descent, on a file or on generated data.",
-    )
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, nargs="?", metavar="FILE", help="CSV, TSV or Parquet")
     parser.add_argument("formula", nargs="?", metavar="FORMULA", help='such as "y ~ poly(x, 2)"')
     loading.add_options(parser)
-    generated = parser.add_argument_group("without a file", f"By default: {GENERATED}")
-    generated.add_argument("--fits", type=_between(int, 1, 10**8), help="how many regressions")
-    generated.add_argument("--rows", type=_between(int, 3, 10**8), help="the rows of each")
-    generated.add_argument("--predictors", type=_between(int, 1, 200), help="the predictors of each")
-    generated.add_argument(
-        "--condition",
-        type=_between(float, 1, 1e24),
-        help="the worst condition number of XᵀX; the fits' are spread evenly, in logarithm, from 1 to this",
-    )
-    generated.add_argument("--seed", type=_between(int, 0, 2**63), help="of the random data")
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="write the plot, as .png, .svg or .pdf")
-    parser.set_defaults(run=run)
+    add = parser.add_argument_group("without a file", f"By default: {GENERATED}").add_argument
+    add("--fits", type=_between(int, 1, 10**8), help="how many regressions")
+    add("--rows", type=_between(int, 3, 10**8), help="the rows of each")
+    add("--predictors", type=_between(int, 1, 200), help="the predictors of each")
+    worst = "the worst condition number of XᵀX; the fits' are spread evenly, in logarithm, from 1 to this"
+    add("--condition", type=_between(float, 1, 1e24), help=worst)
+    add("--seed", type=_between(int, 0, 2**63), help="of the random data")
 
 
 def run(options: argparse.Namespace) -> None:
@@ -56,10 +48,10 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _on_file(options: argparse.Namespace, sizes: Mapping[str, float]) -> Comparison:
-    if not options.formula or sizes:
-        raise ValueError(
-            f"--{min(sizes)} is for generated data" if sizes else 'a FILE needs a FORMULA, such as "y ~ x"'
-        )
+    if sizes:
+        raise ValueError(f"--{min(sizes)} is for generated data")
+    if not options.formula:
+        raise ValueError('a FILE needs a FORMULA, such as "y ~ x"')
     table, account = loading.load(options)
     formula, x, y, basis, given = arguments_of(table, options.formula, options.by, options.weights, {})
     if len(formula.responses) > 1 or not given.pop("intercept"):
@@ -83,9 +75,7 @@ def _on_generated(options: argparse.Namespace, sizes: Mapping[str, float]) -> Co
     return compare(*generate(fits, rows, predictors, condition, seed))
 
 
-def generate(
-    fits: int, rows: int, predictors: int, condition: float, seed: int
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def generate(fits: int, rows: int, predictors: int, condition: float, seed: int) -> tuple[loading.Table, np.ndarray]:
     """Centred predictors whose XᵀX / n has eigenvalues from 1 down to 1/κ, in random directions."""
     rng = np.random.default_rng(seed)
     noise = rng.normal(size=(fits, rows, predictors))

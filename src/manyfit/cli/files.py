@@ -55,9 +55,8 @@ def open_sheet(path: Path, wanted: Wanted, encoding: str, quotes: str | None, fo
             shutil.copyfileobj(file, rows)
             rows.write(f"\n{END}\n")
     except UnicodeError as error:
-        raise ValueError(
-            f"{path} is not {encoding} text; name its encoding, as in --encoding cp1252 or --encoding utf-16"
-        ) from error
+        cure = "name its encoding, as in --encoding cp1252 or --encoding utf-16"
+        raise ValueError(f"{path} is not {encoding} text; {cure}") from error
     names, places = header.places_of(titles, wanted)
     width = max(k for k, title in enumerate(titles, 1) if title)
     cells = [f"cell{k}" for k in range(len(titles) + SPARE_CELLS)]
@@ -84,10 +83,8 @@ def open_sheet(path: Path, wanted: Wanted, encoding: str, quotes: str | None, fo
     )
     last = connection.execute("select rowid, is_end from cells order by rowid desc limit 1").fetchone() or (-1, False)
     if not last[1]:
-        raise ValueError(
-            f"{path} cannot be read: row {last[0] + 2:,} below the header opens a quote that is never closed; "
-            + QUOTE_CURE
-        )
+        row = f"row {last[0] + 2:,} below the header"
+        raise ValueError(f"{path} cannot be read: {row} opens a quote that is never closed; {QUOTE_CURE}")
     connection.execute("delete from cells where rowid = ?", last[:1])
     if quotes is None:
         _refuse_swallowed_rows(connection, separator, width, places)

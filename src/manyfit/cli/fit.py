@@ -12,19 +12,16 @@ from manyfit.frontends.table import fit_table_quietly
 from manyfit.results import frames, printing, probability
 from manyfit.status import tally
 
-EDGE_ROWS = 10
+HELP = "fit a formula to a file"
+DESCRIPTION = "Fit a formula to each group of a file."
+EDGE_ROWS = 10  # How many of the first fits, and of the last, are printed.
 
 
-def add_to(commands: "argparse._SubParsersAction") -> None:
-    parser = commands.add_parser(
-        "fit", help="fit a formula to a file", description="Fit a formula to each group of a file."
-    )
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="CSV, TSV or Parquet")
     parser.add_argument("formula", metavar="FORMULA", help='such as "log(y) ~ x + poly(z, 2) + categorical(c)"')
     loading.add_options(parser)
     parser.add_argument("--out", type=Path, metavar="FILE", help="write every coefficient, as .csv, .tsv or .parquet")
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="write a plot, as .png, .svg or .pdf")
-    parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> None:

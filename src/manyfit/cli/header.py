@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Literal
 
 from manyfit.cli.spelling import folded
@@ -17,13 +18,11 @@ def find(lines: Iterable[str], names: Sequence[str], has_quotes: bool) -> tuple[
     """The first line that holds all the names, under whichever separator; or else the nearest miss."""
     wanted, best = {folded(name) for name in names}, ((-1, 0), ",", [""])
     quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if has_quotes else csv.QUOTE_NONE
+    read = partial(csv.reader, skipinitialspace=True, quoting=quoting)
     for number, line in enumerate(lines):
         for separator in SEPARATORS:
             try:
-                reader = csv.reader(
-                    [line.lstrip("\ufeff")], delimiter=separator, skipinitialspace=True, quoting=quoting
-                )
-                cells = [cell.strip(SPACES) for cell in next(reader)]
+                cells = [cell.strip(SPACES) for cell in next(read([line.lstrip("\ufeff")], delimiter=separator))]
             except csv.Error:
                 continue
             found = len(wanted & {folded(cell) for cell in cells})
@@ -46,10 +45,8 @@ def places_of(header: Sequence[str], wanted: Wanted) -> tuple[list[str], list[in
     names = wanted([name for name in spelled if name])
     for name in names:
         if name not in spelled:
-            known = [cell[:30] for cell in header[:20]]
-            raise ValueError(
-                f"the file has no column {name!r}{nearest(name, header) or f'; its header seems to be {known}'}"
-            )
+            hint = nearest(name, header) or f"; its header seems to be {[cell[:30] for cell in header[:20]]}"
+            raise ValueError(f"the file has no column {name!r}{hint}")
         if spelled.count(name) > 1:
             raise ValueError(f"the file has {spelled.count(name)} columns named {name!r}; rename all but one")
     return names, list(map(spelled.index, names))

@@ -68,12 +68,7 @@ def load(options: argparse.Namespace) -> tuple[Table, str]:
     if options.totals == "drop":
         is_total[sheet.totals] = True
         gaps = {"of totals": is_total} | gaps
-        table = {
-            name: replace(column, places=column.places[~is_total])
-            if isinstance(column, Dictionary)
-            else column[~is_total]
-            for name, column in table.items()
-        }
+        table = {name: _kept(column, ~is_total) for name, column in table.items()}
     elif options.totals is None and (count := int(is_total.sum())):
         sheet.notices.append(
             f"row {is_total.argmax() + 1:,} below the header{f' (and {count - 1:,} more)' * (count > 1)} looks like "
@@ -88,24 +83,21 @@ def load(options: argparse.Namespace) -> tuple[Table, str]:
 def _columns(sheet: Sheet, formula: Formula, options: argparse.Namespace) -> tuple[Table, set[str]]:
     """The table, and which of its columns hold numbers or dates."""
     levels = formula.levels_given()
-    numeric = {
-        options.weights,
-        *formula.numeric(),
-        *(n for n in levels if levels[n] and not isinstance(levels[n][0], str)),
-    }
+    numbered = [name for name, given in levels.items() if given and not isinstance(given[0], str)]
+    numeric = {options.weights, *formula.numeric(), *numbered}
     if options.totals == "drop":  # The word "Total" may stand in a column of numbers.
         blank = ", ".join(f"c{k} = null" for k in range(len(sheet.names)))
-        sheet.connection.execute(
-            f"update cells set {blank} where rowid in (select unnest(?::bigint[]))", [sheet.totals.tolist()]
-        )
+        query = f"update cells set {blank} where rowid in (select unnest(?::bigint[]))"
+        sheet.connection.execute(query, [sheet.totals.tolist()])
     conventions = dates.Conventions(options.dates, options.century, dict(options.zone or []))
     undated = [*(options.number or []), *levels]  # Levels that are numbers are codes, whatever they look like.
     cells = Cells(sheet, numeric, options.decimal, conventions, options.na or [], undated)
-    table: Table = {
-        name: cells.numbers(name) if name in numeric else cells.labels(name, levels.get(name) or ())
-        for name in sheet.names
-    }
+    table = {n: cells.numbers(n) if n in numeric else cells.labels(n, levels.get(n) or ()) for n in sheet.names}
     return table, numeric
+
+
+def _kept(column: np.ndarray | Dictionary, rows: np.ndarray) -> np.ndarray | Dictionary:
+    return replace(column, places=column.places[rows]) if isinstance(column, Dictionary) else column[rows]
 
 
 def _missing_as_names(table: Table, with_levels: Collection[str]) -> list[str]:
@@ -125,12 +117,10 @@ def _missing_as_names(table: Table, with_levels: Collection[str]) -> list[str]:
 
 def _gaps(table: Table, numeric: Collection[str], weights: str | None) -> dict[str, np.ndarray]:
     """Which rows are left out, by reason."""
-    gaps = {
-        f"with no {name}": np.isnan(as_floats(column, name))
-        if name in numeric
-        else codes.encode(column, name).codes < 0
-        for name, column in table.items()
-    }
+    gaps = {}
+    for name, column in table.items():
+        is_gap = np.isnan(as_floats(column, name)) if name in numeric else codes.encode(column, name).codes < 0
+        gaps[f"with no {name}"] = is_gap
     if weights is not None:
         gaps["of weight 0"] = as_floats(table[weights], weights) == 0
     return gaps

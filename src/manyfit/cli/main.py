@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from manyfit.cli import bench, compare, fit
@@ -19,8 +20,11 @@ class _Parser(argparse.ArgumentParser):
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = _Parser("manyfit", description="Many least-squares regressions in one call.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (fit, compare, bench):
-        command.add_to(commands)
+    for name, command in {"fit": fit, "compare": compare, "bench": bench}.items():
+        own = commands.add_parser(name, help=command.HELP, description=command.DESCRIPTION)
+        command.add_options(own)
+        own.add_argument("--plot", type=Path, metavar="FILE", help="write a plot, as .png, .svg or .pdf")
+        own.set_defaults(run=command.run)
     options = parser.parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

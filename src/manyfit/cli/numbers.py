@@ -73,9 +73,8 @@ def _settled(column: Column, marked: Found, others: Sequence[Column]) -> str:
     is_usual = mark == "." and column.sheet.separator in (",", None)
     is_shown = (is_usual or {mark} in readable) and {other_mark} not in readable
     # No program writes decimals as both 950 and 1.050: it pads them all with zeros, or none.
-    is_uneven = column.first(f"not contains(text, '{mark}')") and column.first(
-        f"contains(text, '{mark}') and ends_with(text, '0')"
-    )
+    has_mark = f"contains(text, '{mark}')"
+    is_uneven = column.first(f"not {has_mark}") and column.first(f"{has_mark} and ends_with(text, '0')")
     if is_shown and not is_uneven and not column.first(f"contains(text, '{other_mark}')"):
         return mark
     raise ValueError(f"{column.holds(marked)}, where the {mark!r} may mark decimals or thousands; {CURE}")

@@ -20,9 +20,8 @@ def by_sums(columns: Mapping[str, np.ndarray], responses: Collection[str], rows:
 
     Small numbers such as 1, 2, 3 often add up by chance, so a response alone must be the sum of three or more.
     """
-    numbers = {
-        name: np.ma.filled(c.astype(float, copy=False), np.nan) for name, c in columns.items() if c.dtype.kind in "fiu"
-    }
+    numeric = {name: column for name, column in columns.items() if column.dtype.kind in "fiu"}
+    numbers = {name: np.ma.filled(column.astype(float, copy=False), np.nan) for name, column in numeric.items()}
 
     def terms(values: np.ndarray, row: int) -> int:
         """How many values, other than zeros, add up to the row's; or 0 if they do not."""

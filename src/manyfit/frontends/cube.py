@@ -53,19 +53,19 @@ def fit_along(
     given = x if isinstance(x, Mapping) else {"x": dim if x is None else x}
     predictors = {name: _along(xr, array, dim, values, name) for name, values in given.items()}
     plan = _plan(xr, basis, predictors, dim)
-    of_rows = {name: predictors[name] for name in plan.predictors}
     weights = [] if options.get("weights") is None else [_along(xr, array, dim, options.pop("weights"), "weights")]
     of_fits = {name: options.pop(name) for name in ("ridge", "lasso") if isinstance(options.get(name), xr.DataArray)}
     if loose := [name for name in ("ridge", "lasso") if np.ndim(options.get(name, 0))]:
         raise TypeError(f"{loose[0]} must be a number or a DataArray, whose dimensions say which fit gets which")
 
     names = plan.names(options.get("intercept", True))
-    inputs, dtype = [array, *of_rows.values(), *weights], np.dtype(options.get("dtype") or np.float64)
-    compute = partial(_fit_block, plan, (*["weights"] * len(weights), *of_fits), wanted, dtype, options)
+    inputs = [array, *(predictors[name] for name in plan.predictors), *weights]
+    dtype = np.dtype(options.get("dtype") or np.float64)
+    dtypes = {name: np.dtype(np.int32) if name in COUNTS else dtype for name in wanted}
+    compute = partial(_fit_block, plan, (*["weights"] * len(weights), *of_fits), dtypes, options)
     is_lazy = any(values.chunks is not None for values in [*inputs, *of_fits.values()])
-    checked = with_defaults(options)  # Mistakes show now, not when a lazy result is computed.
-    Response.of(checked["response"])
-    settings = checked | of_fits
+    settings = with_defaults(options) | of_fits  # Mistakes show now, not when a lazy result is computed.
+    Response.of(settings["response"])
     Method.of(*[settings[name] for name in ("solver", "loss", "cov", "ridge", "lasso", "nonnegative")] + [dtype])
     results = xr.apply_ufunc(
         compute,
@@ -74,7 +74,7 @@ def fit_along(
         input_core_dims=[[dim]] * len(inputs) + [[]] * len(of_fits),
         output_core_dims=[["term"] if name in OF_TERMS else [dim] if name in OF_ROWS else [] for name in wanted],
         dask="parallelized",
-        output_dtypes=[np.int32 if name in COUNTS else dtype for name in wanted],
+        output_dtypes=list(dtypes.values()),
         dask_gufunc_kwargs={"output_sizes": {"term": len(names)}, "allow_rechunk": True},
         keep_attrs=False,
     )
@@ -90,19 +90,16 @@ def fit_along(
 
 def _check(xr: ModuleType, array: DataArray, dim: str, wanted: Sequence[str], options: Collection[str]) -> None:
     if not isinstance(array, xr.DataArray):
-        raise TypeError(
-            f"array must be an xarray DataArray, such as one variable of a Dataset; got a {type(array).__name__}"
-        )
+        kind = type(array).__name__
+        raise TypeError(f"array must be an xarray DataArray, such as one variable of a Dataset; got a {kind}")
     if dim not in array.dims:
-        raise ValueError(
-            f"dim={dim!r} is not among the dimensions {array.dims}{nearest(str(dim), list(map(str, array.dims)))}"
-        )
+        hint = nearest(str(dim), list(map(str, array.dims)))
+        raise ValueError(f"dim={dim!r} is not among the dimensions {array.dims}{hint}")
     if taken := [name for name in ("term", *wanted) if name in array.dims or name in array.coords]:
         raise ValueError(f"the array has a dimension or coordinate {taken[0]!r}, which the result needs; rename it")
     if unknown := [name for name in wanted if name not in OUTPUTS]:
-        raise ValueError(
-            f"there is no output {unknown[0]!r}{nearest(str(unknown[0]), OUTPUTS) or f'; there are {OUTPUTS}'}"
-        )
+        hint = nearest(str(unknown[0]), OUTPUTS) or f"; there are {OUTPUTS}"
+        raise ValueError(f"there is no output {unknown[0]!r}{hint}")
     if refused := {"axis", "by"} & set(options):
         raise TypeError(f"fit_along takes no {refused.pop()}=; dim says where the observations lie")
 
@@ -114,10 +111,8 @@ def _along(xr: ModuleType, array: DataArray, dim: str, given: UserData, name: st
             raise ValueError(f"the array has no coordinate {given!r}{nearest(given, list(map(str, array.coords)))}")
         given = array[given]
     if not isinstance(given, xr.DataArray):
-        if np.shape(given) != (array.sizes[dim],):
-            raise ValueError(
-                f"{name} must be a DataArray or have the shape ({array.sizes[dim]},), got {np.shape(given)}"
-            )
+        if np.shape(given) != (shape := (array.sizes[dim],)):
+            raise ValueError(f"{name} must be a DataArray or have the shape {shape}, got {np.shape(given)}")
         given = xr.DataArray(given, dims=dim)
     if dim not in given.dims:
         raise ValueError(f"{name} must vary along {dim!r}, but has the dimensions {given.dims}")
@@ -140,18 +135,12 @@ def _whole_along(values: DataArray, dim: str) -> dict[Label, int | str]:
 
 
 def _fit_block(
-    plan: Plan,
-    more: Sequence[str],
-    wanted: Sequence[str],
-    dtype: np.dtype,
-    options: dict[str, Any],
-    y: np.ndarray,
-    *others: AnyArray,
+    plan: Plan, more: Sequence[str], dtypes: dict[str, np.dtype], options: dict[str, Any], *arrays: AnyArray
 ) -> tuple[np.ndarray, ...]:
-    x, given = (
-        dict(zip(plan.predictors, others, strict=False)),
-        dict(zip(more, others[len(plan.predictors) :], strict=True)),
-    )
+    """The outputs named in `dtypes`. `arrays` are y, the plan's predictors, and the options named in `more`."""
+    y, *others = arrays
+    x = dict(zip(plan.predictors, others, strict=False))
+    given = dict(zip(more, others[len(x) :], strict=True))
     fit = fit_quietly(x, y, plan, **options | given)
     special = {
         "low": lambda: fit.conf_int()[..., 0],
@@ -160,5 +149,5 @@ def _fit_block(
         "residuals": lambda: fit.residuals(x, y),
         "leverage": lambda: fit.leverage(x, given.get("weights")),
     }
-    results = {name: special[name]() if name in special else getattr(fit, name) for name in wanted}
-    return tuple(np.require(values, np.int32 if name in COUNTS else dtype, "W") for name, values in results.items())
+    results = {name: special[name]() if name in special else getattr(fit, name) for name in dtypes}
+    return tuple(np.require(values, dtypes[name], "W") for name, values in results.items())

@@ -68,9 +68,7 @@ class Formula:
 
     def levels_given(self) -> dict[str, UserData]:
         """The columns that are wrapped in `categorical`, each with any levels that it is given."""
-        calls = [
-            factor for factor in self._factors() if isinstance(factor, Function) and factor.function == "categorical"
-        ]
+        calls = [f for f in self._factors() if isinstance(f, Function) and f.function == "categorical"]
         return {call.name: dict(call.keywords).get("levels", (*call.values, None)[0]) for call in calls}
 
     def numeric(self) -> set[str]:
@@ -150,9 +148,8 @@ def _basis_of(call: Function) -> Basis:
     convert: Callable[[Value], object] = (lambda value: value) if function == "categorical" else _with_dates
     try:
         keywords = {keyword: convert(value) for keyword, value in call.keywords}
-        basis = BASES[function](
-            *map(convert, call.values), **keywords, on=argument.name if isinstance(argument, Name) else None
-        )
+        on = argument.name if isinstance(argument, Name) else None
+        basis = BASES[function](*map(convert, call.values), **keywords, on=on)
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"in the formula's {function}({call.name}, ...): {error}") from None
     return basis if isinstance(argument, Name) else basis.of(_basis_of(argument))

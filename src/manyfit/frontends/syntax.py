@@ -139,9 +139,8 @@ class _Reader:
         sign = self.accept("-", "+") or ""
         kind, text, _ = self.next
         if kind == "number":
-            return (
-                int(sign + self.take().text) if text.isdigit() and len(text) < 100 else float(sign + self.take().text)
-            )
+            self.take()
+            return int(sign + text) if text.isdigit() and len(text) < 100 else float(sign + text)
         if sign:
             raise self.error("a number")
         if kind == "text" or (kind == "name" and text in CONSTANTS):

@@ -16,8 +16,8 @@ from manyfit.inputs.predictors import Predictors
 from manyfit.learning import plan_for
 from manyfit.results import internals
 from manyfit.results.labelled import TableFit, as_table_fit
-from manyfit.results.labels import ROW, Labels, pick_columns, read_responses, response_keys
-from manyfit.types import AnyArray, UserData
+from manyfit.results.model import ROW, Labels, pick_columns, read_responses, response_keys
+from manyfit.types import UserData
 
 Arguments = tuple[Formula, dict[str, UserData], Values, Basis, dict[str, Any]]
 
@@ -33,9 +33,7 @@ def fit_table(table: UserData, formula: str, by: UserData = None, weights: UserD
     return warned(fit_table_quietly(table, formula, by, weights, **options))
 
 
-def fit_table_quietly(
-    table: UserData, formula: str, by: UserData = None, weights: UserData = None, **options: Any
-) -> TableFit:
+def fit_table_quietly(table: UserData, formula: str, by: UserData, weights: UserData, **options: Any) -> TableFit:
     model, x, y, basis, options = arguments_of(table, formula, by, weights, options)
     groups, axes = options["by"], (Axis(None, model.responses),) * (len(model.responses) > 1)
     for name in {"ridge", "lasso"} & set(options):
@@ -52,10 +50,8 @@ def fit_table_quietly(
         penalties = {n: shapes.per_fit(options[n], n, shape) for n in ("ridge", "lasso") if options.get(n) is not None}
         each = []  # A fit of groups takes one y at a time. The plan gives every response the same knots and levels.
         for k, column in enumerate(y.array.T):
-            own: dict[str, AnyArray] = {
-                name: np.broadcast_to(penalty, shape)[:, k] for name, penalty in penalties.items()
-            }
-            each.append(fit_quietly(x, y.holding(column), plan, **options | own))
+            options |= {name: np.broadcast_to(penalty, shape)[:, k] for name, penalty in penalties.items()}
+            each.append(fit_quietly(x, y.holding(column), plan, **options))
         result = internals.stack(each, 1)
     keys = response_keys(model.responses) if groups is None else groups.keys
     weights_name = weights if isinstance(weights, str) else None
@@ -66,9 +62,8 @@ def fit_table_quietly(
 def arguments_of(table: UserData, formula: str, by: UserData, weights: UserData, options: dict[str, Any]) -> Arguments:
     """The formula's meaning, then x, y, the basis and the options as `fit` takes them."""
     if not isinstance(given := columns.as_mapping(table), Mapping):
-        raise TypeError(
-            f"table must be a dataframe of pandas, polars or Arrow, or a dict; got a {type(table).__name__}"
-        )
+        kind = type(table).__name__
+        raise TypeError(f"table must be a dataframe of pandas, polars or Arrow, or a dict; got a {kind}")
     if fixed := {"intercept", "response", "axis"} & set(options):
         raise TypeError(f"a table takes no {fixed.pop()}=; the formula says it, as in 'log(y) ~ x - 1'")
     keys = [] if by is None else [by] if isinstance(by, str) else by

@@ -30,14 +30,12 @@ def draw(courses: Sequence[Course], ax: Panels | None) -> Panels:
             continue
         by_step.plot(1 + np.arange(len(excess)), excess, color=color, label=name)
         by_time.plot(1e3 * seconds, excess, color=color, label=name)
+        steps = np.maximum(steps, 1)
         for shown, marker, text in [(converged, ".", name), (~converged, "x", f"{name}, not converged")]:
             if shown.any():
-                by_condition.plot(
-                    condition[shown], np.maximum(steps[shown], 1), marker, color=color, markersize=4, label=text
-                )
+                by_condition.plot(condition[shown], steps[shown], marker, color=color, markersize=4, label=text)
 
-    walkers = [course for course in courses if course.steps is not None]
-    conditions = np.concatenate([np.empty(0), *(course.condition for course in walkers)])
+    conditions = np.concatenate([np.empty(0), *(course.condition for course in courses if course.steps is not None)])
     if len(conditions := conditions[np.isfinite(conditions)]):
         # A step shrinks the error by about 1/κ of itself, or by 1/√κ with momentum; 1e-8 takes 18 e-foldings.
         guide = np.geomspace(conditions.min() / 1.5, conditions.max() * 1.5)
@@ -56,6 +54,6 @@ def draw(courses: Sequence[Course], ax: Panels | None) -> Panels:
     by_time.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
     by_time.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     by_time.xaxis.set_minor_formatter(ticker.NullFormatter())
-    if most := max((int(np.max(course.steps, initial=0)) for course in walkers), default=0):  # type: ignore[arg-type]
+    if most := max((int(course.steps.max(initial=0)) for course in courses if course.steps is not None), default=0):
         by_condition.set_ylim(top=3 * most)
     return result

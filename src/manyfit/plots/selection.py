@@ -17,10 +17,8 @@ def draw(
     places = np.arange(len(labels))
     lines = []
     for axes, values, name, color in [(panel, train, "training", "tab:blue"), (second, scores, criterion, "tab:red")]:
-        finite = [column[np.isfinite(column)] for column in values.T]
-        low, median, high = np.transpose(
-            [np.quantile(c, [0.25, 0.5, 0.75]) if len(c) else [np.nan] * 3 for c in finite]
-        )
+        finite = [column[np.isfinite(column)] if np.isfinite(column).any() else [np.nan] for column in values.T]
+        low, median, high = np.transpose([np.quantile(column, [0.25, 0.5, 0.75]) for column in finite])
         lines += axes.plot(places, median, "o-", color=color, markersize=4, label=name)
         axes.fill_between(places, low, high, color=color, alpha=0.15, linewidth=0)
     if (best >= 0).any():
@@ -32,12 +30,8 @@ def draw(
         panel.set_yscale("log")
     long = sum(map(len, labels)) > 60
     panel.set_xticks(places, labels, rotation=45 * long, ha="right" if long else "center", parse_math=False)
-    label(
-        panel,
-        "" if len(best) == 1 else f"Median and middle half of {len(best):,} series",
-        "candidate",
-        "mean squared error",
-    )
+    title = "" if len(best) == 1 else f"Median and middle half of {len(best):,} series"
+    label(panel, title, "candidate", "mean squared error")
     if not is_error:
         second.set_ylabel(criterion)
     panel.legend(handles=lines, frameon=False, fontsize="small")

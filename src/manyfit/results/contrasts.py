@@ -4,8 +4,6 @@ Contrasts are carried to the working columns in twice the precision: raw coeffic
 nothing, and a combination may be determined where its coefficients are not.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import partial
 from math import prod
@@ -46,7 +44,7 @@ class Test(NamedTuple):
     pvalue: AnyArray
 
 
-def run_test(fit: Fit, contrast: UserData, value: UserData) -> Test:
+def run_test(fit: "Fit", contrast: UserData, value: UserData) -> Test:
     spec, solution, batch, sigma = fit._design.spec, fit._solution, fit.shape, fit._inferred(fit.sigma)
     factorization, estimate = solution
     matrix, is_joint = _as_matrix(contrast, fit.names)

@@ -4,7 +4,6 @@ Arrays have their fits first. Each kernel takes a design, a `Curve`, and `Inputs
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -99,23 +98,17 @@ def leave_one_out(design: Design, curve: Curve, inputs: Inputs) -> Array:
     return (row_sum(in_use.weigh(errors**2)) / row_sum(in_use.weigh(jnp.ones_like(errors))))[..., None]
 
 
-@jax.tree_util.register_static
-@dataclass(frozen=True)
-class Using:
-    kernel: Kernel
+def evaluate(kernel: Kernel, design: Design, curve: Curve, inputs: Inputs) -> Array:
+    return kernel(design, curve, transpose(inputs))
 
 
-def evaluate(using: Using, design: Design, curve: Curve, inputs: Inputs) -> Array:
-    return using.kernel(design, curve, transpose(inputs))
-
-
-def evaluate_differentiably(using: Using, design: Design, curve: Curve, inputs: Inputs) -> Array:
+def evaluate_differentiably(kernel: Kernel, design: Design, curve: Curve, inputs: Inputs) -> Array:
     """The same, with no NaN on the way to any result that is finite."""
     inputs = transpose(inputs)
-    plain = lax.stop_gradient(using.kernel(design, curve, inputs))
+    plain = lax.stop_gradient(kernel(design, curve, inputs))
     sound = jnp.isfinite(plain)
     curve = jax.tree.map(lambda array: jnp.where(jnp.isfinite(array), array, 0), curve)
-    return jnp.where(sound, using.kernel(design, curve, stand_ins(inputs, sound.all(1, keepdims=True))), plain)
+    return jnp.where(sound, kernel(design, curve, stand_ins(inputs, sound.all(1, keepdims=True))), plain)
 
 
 def _variance(curve: Curve, columns: list[Array]) -> tuple[Array, Array]:

@@ -1,7 +1,5 @@
 """What `Fit.plot` hands to be drawn."""
 
-from __future__ import annotations
-
 from math import prod
 from typing import TYPE_CHECKING
 
@@ -23,8 +21,8 @@ MOST_PANELS = 12
 CURVE_POINTS = 200
 
 
-def draw(fit: Fit, x: UserData, y: UserData, ax: Panels | None, by: UserData) -> Panels:
-    x, y, _, by = prediction.matched([fit], x, y, by=by)
+def draw(fit: "Fit", data: prediction.Data, ax: Panels | None) -> Panels:
+    x, y, _, by = prediction.matched([fit], data)
     model, y_names = fit._model, fit._labels.responses or ("y",)
     if not prod(fit.shape):
         raise ValueError("there are no fits to plot")
@@ -63,9 +61,8 @@ def draw(fit: Fit, x: UserData, y: UserData, ax: Panels | None, by: UserData) ->
         y_name = y_names[index[-1] if len(y_names) > 1 else 0]
         return Series(title, y_name, as_given(points), observed[index][shown], fitted[index][shown], curve)
 
-    return draw_series(
-        list(map(series, np.ndindex(fit.shape))), model.predictors[0] if has_curve else "fitted value", ax
-    )
+    x_name = model.predictors[0] if has_curve else "fitted value"
+    return draw_series(list(map(series, np.ndindex(fit.shape))), x_name, ax)
 
 
 def _as_dates(days: np.ndarray) -> np.ndarray:

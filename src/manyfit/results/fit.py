@@ -16,8 +16,8 @@ from manyfit.plots.panels import Panels
 from manyfit.results import contrasts, curves, drawing, frames, prediction, printing, probability
 from manyfit.results.deferred import Deferred, finish_on_reading
 from manyfit.results.guarded import log, over_root, product, ratio, root, where_it_holds
-from manyfit.results.labels import Labels
-from manyfit.results.model import Model, Subscript
+from manyfit.results.model import Labels, Model, Subscript
+from manyfit.results.prediction import Data
 from manyfit.solvers.solution import Solution
 from manyfit.status import Status
 from manyfit.types import AnyArray, UserData
@@ -64,10 +64,9 @@ class Fit:
     def rank(self) -> AnyArray:
         """The rank of the design. Under a penalty, at most the smaller of its numbers of rows and columns."""
         factorization = self._solution.factorization
-        is_penalised = factorization.ridge is not None or factorization.is_sparse is not None
-        return (
-            self._xp.minimum(factorization.rank, factorization.nobs) if is_penalised else _read_only(factorization.rank)
-        )
+        if factorization.ridge is None and factorization.is_sparse is None:
+            return _read_only(factorization.rank)
+        return self._xp.minimum(factorization.rank, factorization.nobs)
 
     @property
     def nobs(self) -> AnyArray:
@@ -144,9 +143,8 @@ class Fit:
         estimate = self._solution.estimate
         if estimate.sandwich is not None:
             return where_it_holds(self._slopes > 0, estimate.sandwich.fvalue)
-        total, left = (
-            ratio(norm, self._inferred(self.sigma)) for norm in (estimate.total_norm, estimate.residual_norm)
-        )
+        sigma = self._inferred(self.sigma)
+        total, left = ratio(estimate.total_norm, sigma), ratio(estimate.residual_norm, sigma)
         return ratio(product(self._xp.maximum(total - left, 0), total + left), self._slopes.astype(total.dtype))
 
     @property
@@ -197,23 +195,24 @@ class Fit:
 
         by: for a fit of groups, each row's key. One that was not fitted gives NaN.
         """
-        (values,) = prediction.apply(self, curves.fitted, x, by=by)
+        (values,) = prediction.apply(self, curves.fitted, Data(x, by=by))
         return self._model.response.inverse(values)[()] if self._model.response else values
 
     def residuals(self, x: UserData, y: UserData, *, by: UserData = None) -> AnyArray:
         """`y - predict(x)`, without the loss of digits."""
         if not self._model.response:
-            return prediction.apply(self, curves.fitted, x, y, by=by)[0]
-        x, y, _, by = prediction.matched([self], x, y, by=by)
+            return prediction.apply(self, curves.fitted, Data(x, y, by=by))[0]
+        x, y, _, by = prediction.matched([self], Data(x, y, by=by))
         # Rows with no y may hold levels that the fit has not seen, so y goes along as weights.
-        predicted = self._model.response.inverse(prediction.apply(self, curves.fitted, x, weights=y, by=by)[0])
+        predicted = self._model.response.inverse(prediction.apply(self, curves.fitted, Data(x, weights=y, by=by))[0])
         return as_floats(y, "y", like=predicted, axis=prediction.rows_axis(self)) - predicted
 
     def leverage(self, x: UserData, weights: UserData = None, *, by: UserData = None) -> AnyArray:
         """How strongly each row pulls its own fitted value: the diagonal of the hat matrix."""
+        weights = self._labels.weights_in(x, weights)
         if (weights is not None) != self._model.is_weighted:
             raise ValueError("leverage takes weights= if the fit was weighted, and not otherwise")
-        return prediction.apply(self, curves.leverage, x, weights=weights, by=by)[0]
+        return prediction.apply(self, curves.leverage, Data(x, weights=weights, by=by))[0]
 
     def interval(
         self,
@@ -232,10 +231,11 @@ class Fit:
             raise ValueError(f"kind must be 'confidence' or 'prediction', got {kind!r}")
         if kind == "confidence" and weights is not None:
             raise ValueError("weights= is for kind='prediction'; the interval for the mean does not depend on them")
+        weights = self._labels.weights_in(x, weights) if kind == "prediction" else None
         if kind == "prediction" and weights is None and self._model.is_weighted:
             raise ValueError("after a weighted fit, a prediction interval needs the new observations' weights=")
         reach = product(probability.critical_t(level, self.dof, self.coef.dtype), self._inferred(self.sigma))
-        low, high = prediction.apply(self, getattr(curves, kind), x, weights=weights, reach=reach, by=by)
+        low, high = prediction.apply(self, getattr(curves, kind), Data(x, weights=weights, by=by), reach)
         return self._model.response.inverse_of_interval(low, high) if self._model.response else (low, high)
 
     def summary(self, level: float = 0.95) -> printing.Report:
@@ -251,7 +251,7 @@ class Fit:
 
         `ax` is Matplotlib's axes, or one for each panel; the same is returned.
         """
-        return drawing.draw(self, x, y, ax, by)
+        return drawing.draw(self, Data(x, y, by=by), ax)
 
     def __getitem__(self, index: Subscript) -> Fit:
         """Select fits, as NumPy would from an array of the batch's shape."""
@@ -294,9 +294,8 @@ class Fit:
         factorization, estimate = self._solution
         rows = self.nobs.astype(self.coef.dtype)
         per_row = 2 * log(over_root(estimate.residual_norm, rows)) + 1 + math.log(2 * math.pi)
-        return self._inferred(
-            product(rows, per_row) - (0 if factorization.log_weight is None else factorization.log_weight)
-        )
+        log_weight = 0 if factorization.log_weight is None else factorization.log_weight
+        return self._inferred(product(rows, per_row) - log_weight)
 
     @property
     def _slopes(self) -> AnyArray:
@@ -304,13 +303,9 @@ class Fit:
 
     def _inferred(self, statistic: AnyArray) -> AnyArray:
         """NaN under a penalty, a constraint or another loss, where the classical theory does not hold."""
-        factorization = self._solution.factorization
-        holds = (
-            self._model.is_least_squares
-            and not self._model.is_decayed
-            and (factorization.ridge is None or factorization.ridge == 0)
-        )
-        return where_it_holds(holds if factorization.is_sparse is None else holds & ~factorization.is_sparse, statistic)
+        ridge, is_sparse = self._solution.factorization.ridge, self._solution.factorization.is_sparse
+        holds = self._model.is_least_squares and not self._model.is_decayed and (ridge is None or ridge == 0)
+        return where_it_holds(holds if is_sparse is None else holds & ~is_sparse, statistic)
 
     def _unlabelled(self) -> Fit:
         return Fit(self._solution, self._design, self._model)

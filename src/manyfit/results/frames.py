@@ -1,7 +1,5 @@
 """A fit as a tidy table, with a row for each coefficient of each fit."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from math import prod
@@ -19,21 +17,19 @@ if TYPE_CHECKING:
     from manyfit.results.fit import Fit
 
 
-def tidy(fit: Fit, level: float = 0.95, *, ignore_case: bool = False) -> dict[str, UserData]:
+def by_term(fit: "Fit", level: float) -> dict[str, np.ndarray]:
+    """Each coefficient's statistics, as (..., p)."""
+    low, high = np.moveaxis(np.asarray(fit.conf_int(level)), -1, 0)
+    tests = {name: np.asarray(getattr(fit, name)) for name in ("coef", "stderr", "tvalue", "pvalue")}
+    return tests | {"low": low, "high": high}
+
+
+def tidy(fit: "Fit", level: float = 0.95, *, ignore_case: bool = False) -> dict[str, UserData]:
     """The columns by name. `ignore_case` is for files, whose readers often take Status and status for one name."""
-    count, (low, high) = len(fit.names), np.moveaxis(np.asarray(fit.conf_int(level)), -1, 0)
-    by_term = {
-        "coef": fit.coef,
-        "stderr": fit.stderr,
-        "tvalue": fit.tvalue,
-        "pvalue": fit.pvalue,
-        "low": low,
-        "high": high,
-    }
-    of_fit = np.repeat(np.arange(prod(fit.shape)), count)
+    of_fit, of_term = np.indices((prod(fit.shape), len(fit.names))).reshape(2, -1)
     table = {
-        "term": Coded(np.array(fit.names, object), np.tile(np.arange(count), prod(fit.shape))),
-        **{name: np.asarray(values).flatten() for name, values in by_term.items()},
+        "term": Coded(np.array(fit.names, object), of_term),
+        **{name: values.flatten() for name, values in by_term(fit, level).items()},
         "nobs": np.ravel(fit.nobs)[of_fit].astype(np.int64),
         "r2": np.ravel(fit.r2)[of_fit],
         "status": Coded(np.array([status.name for status in Status], object), np.ravel(fit.status)[of_fit]),

@@ -9,8 +9,13 @@ import jax
 import numpy as np
 
 from manyfit.results.fit import Fit
+from manyfit.results.model import Labels
 from manyfit.solvers.solution import Solution
 from manyfit.types import Index
+
+
+def labels_of(fit: Fit) -> Labels:
+    return fit._labels
 
 
 def on_host(fit: Fit) -> Fit:

@@ -1,19 +1,16 @@
 """Fits that have a key each: the groups of a long table, or the columns of a wide one."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 import numpy as np
 
-from manyfit.inputs import columns
 from manyfit.inputs.keys import Keys
 from manyfit.inputs.labels import as_label, text_of
 from manyfit.inputs.matching import Axis
 from manyfit.plots.panels import Panels
 from manyfit.results.fit import Fit
-from manyfit.results.labels import Labels, pick_columns, read_responses, response_keys
-from manyfit.results.model import Subscript
+from manyfit.results.model import Labels, Subscript, read_responses, response_keys
 from manyfit.types import AnyArray, Label, UserData
 
 
@@ -63,28 +60,8 @@ class TableFit(LabelledFit):
     def residuals(self, x: UserData, y: UserData = None, *, by: UserData = None) -> AnyArray:
         return super().residuals(x, read_responses(x, self.responses) if y is None else y, by=by)
 
-    def leverage(self, x: UserData, weights: UserData = None, *, by: UserData = None) -> AnyArray:
-        return super().leverage(x, self._weights_in(x, weights), by=by)
-
-    def interval(
-        self,
-        x: UserData,
-        kind: str = "confidence",
-        level: float = 0.95,
-        weights: UserData = None,
-        *,
-        by: UserData = None,
-    ) -> tuple[AnyArray, AnyArray]:
-        weights = self._weights_in(x, weights) if kind == "prediction" else weights
-        return super().interval(x, kind, level, weights, by=by)
-
     def plot(self, x: UserData, y: UserData = None, ax: Panels | None = None, *, by: UserData = None) -> Panels:
         return super().plot(x, read_responses(x, self.responses) if y is None else y, ax, by=by)
-
-    def _weights_in(self, table: UserData, weights: UserData) -> UserData:
-        name, table = weights if isinstance(weights, str) else self._labels.weights, columns.as_mapping(table)
-        is_named = isinstance(weights, str) or (weights is None and isinstance(table, Mapping) and name in table)
-        return pick_columns(table, [str(name)])[str(name)] if is_named else weights
 
 
 def with_keys(fit: Fit, keys: Keys, is_grouped: bool, library: str | None) -> LabelledFit:

@@ -1,20 +1,26 @@
-"""How a fit takes its predictors, when it is made and whenever it is applied."""
+"""What a fit remembers of its inputs, so as to read new ones alike: the static `Model`, and any `Labels`."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import EllipsisType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
+from jax import Array
 
 from manyfit.arithmetic.times import GREGORIAN, count_alike
-from manyfit.inputs.arrays import Values, as_values
+from manyfit.inputs import columns
+from manyfit.inputs.arrays import Values, as_values, side_by_side
+from manyfit.inputs.keys import Keys
+from manyfit.inputs.labels import nearest
 from manyfit.inputs.matching import Axis, Matcher
 from manyfit.inputs.predictors import Input, Predictors
 from manyfit.inputs.response import Response
-from manyfit.types import Label
+from manyfit.types import Index, Label, UserData
 
 Subscript: TypeAlias = Any  # Whatever NumPy takes between square brackets.
+ROW = "row"  # The stand-in predictor of a formula that has none, and still needs its rows counted.
 
 
 @jax.tree_util.register_static
@@ -70,12 +76,8 @@ class Model:
             return replace(self, per_row=bool(along), after_rows=rows.ndim - 1 - along[-1] if along else 0)
         if (axis := self.axis(batch)) is None:
             return replace(self, after_rows=0)
-        keys: list[Subscript] = [
-            key if isinstance(key, slice | EllipsisType | None | jax.Array) else np.asarray(key) for key in index
-        ]
-        spans = [
-            0 if key is None or key is ... else key.ndim if getattr(key, "dtype", 0) == "bool" else 1 for key in keys
-        ]
+        keys: Subscript = [k if isinstance(k, slice | EllipsisType | None | Array) else np.asarray(k) for k in index]
+        spans = [0 if k is None or k is ... else k.ndim if getattr(k, "dtype", 0) == "bool" else 1 for k in keys]
         spans = [len(batch) - sum(spans) if key is ... else span for key, span in zip(keys, spans, strict=True)]
         passed = sliced = picked = 0
         for key, span in zip(keys, spans, strict=True):
@@ -122,3 +124,60 @@ def _indexed(
         for j in along:
             found[j].append(axis.taken(lines[j]) if len(along) == 1 else Axis())
     return tuple(sources[0] if len(sources) == 1 else Axis() for sources in found)
+
+
+class Labels(NamedTuple):
+    """A plain `Fit` has the defaults, and only a `TableFit` has `responses`."""
+
+    keys: Keys = Keys({}, {})  # Along the first axis of the batch.
+    is_grouped: bool = False  # Each row belongs to one key, and `by=` says which.
+    library: str | None = None  # The library of the user's dataframe.
+    responses: tuple[str, ...] = ()
+    weights: str | None = None  # The name of the table's column of weights.
+
+    def along(self, batch: tuple[int, ...]) -> list[Keys]:
+        """The keys along each axis of the batch. An axis with none is numbered."""
+        if self.responses:
+            return [self.keys] * self.is_grouped + [response_keys(self.responses)] * (len(self.responses) > 1)
+        names = ["fit"] if len(batch) == 1 else [f"fit_{k}" for k in range(len(batch))]
+        numbered = [Keys.plain(name, np.arange(size)) for name, size in zip(names, batch, strict=True)]
+        return [self.keys, *numbered[1:]] if self.keys.parts else numbered
+
+    def owners(self, by: UserData, x: UserData) -> Index | None:
+        """Each row's place among the keys, or -1; None unless the fit is of groups. A table `x` supplies `by`."""
+        if not self.is_grouped:
+            if by is not None:
+                raise TypeError("by= is for a fit of groups, and this is not one")
+            return None
+        if by is None and self.responses and isinstance(table := columns.as_mapping(x), Mapping):
+            by = pick_columns(table, self.keys.parts)
+        if by is None:
+            raise TypeError("this fit is of groups, so pass by= with each row's key; or pick one with .sel(key)")
+        return self.keys.find(by)
+
+    def weights_in(self, x: UserData, weights: UserData) -> UserData:
+        """For a table `x`, the column that `weights` names, or by default the one that was fitted."""
+        if not self.responses:
+            return weights
+        name, table = weights if isinstance(weights, str) else self.weights, columns.as_mapping(x)
+        is_named = isinstance(weights, str) or (weights is None and isinstance(table, Mapping) and name in table)
+        return pick_columns(table, [str(name)])[str(name)] if is_named else weights
+
+
+def response_keys(responses: Sequence[str]) -> Keys:
+    return Keys.plain("response", np.array(responses, object))
+
+
+def pick_columns(table: Mapping[str, UserData], names: Collection[str]) -> dict[str, UserData]:
+    for name in names:
+        if name not in table:
+            known = list(table)
+            raise ValueError(f"the table has no column {name!r}{nearest(name, known) or f'; it has {known[:20]}'}")
+    return {name: table[name] for name in names}
+
+
+def read_responses(table: UserData, responses: Sequence[str]) -> Values:
+    """(rows,) for one response, and (rows, responses) for several."""
+    picked = pick_columns(columns.as_mapping(table), responses)
+    parts = [as_values(column, f"column {name!r}") for name, column in picked.items()]
+    return parts[0] if len(parts) == 1 else side_by_side(parts, "the responses")

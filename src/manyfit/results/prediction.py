@@ -1,11 +1,9 @@
 """Applying a fit to rows: lining them up with its batch, and running one of the `curves` kernels."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,14 +20,13 @@ from manyfit.inputs.shapes import Aligned
 from manyfit.learning import require_seen
 from manyfit.results import curves
 from manyfit.results.curves import Curve, Inputs, Kernel
-from manyfit.results.labels import ROW
-from manyfit.results.model import require_calendar
+from manyfit.results.model import ROW, require_calendar
 from manyfit.runtime.backend import Task
 from manyfit.runtime.choice import Backend, choose_for
 from manyfit.runtime.operands import Operand
 from manyfit.runtime.traced import Traced
 from manyfit.status import Status
-from manyfit.types import AnyArray, Index, PyTree, UserData
+from manyfit.types import AnyArray, Index, UserData
 
 if TYPE_CHECKING:
     from manyfit.results.fit import Fit
@@ -38,47 +35,45 @@ if TYPE_CHECKING:
 ToOperand = Callable[[Backend, AnyArray, int], AnyArray]
 
 
-def is_grouped(fit: Fit) -> bool:
-    return fit._labels.is_grouped
+class Data(NamedTuple):
+    """The rows that a fit is applied to, as the user gave them."""
+
+    x: UserData
+    y: UserData = None
+    weights: UserData = None
+    by: UserData = None
 
 
-def owners_of_rows(fit: Fit, by: UserData, x: UserData = None) -> Index | None:
-    """See `Labels.owners`."""
-    return fit._labels.owners(by, x)
-
-
-def rows_axis(fit: Fit) -> int | None:
+def rows_axis(fit: "Fit") -> int | None:
     """Where the observations lie in the fit's inputs and predictions, from the front; None for last."""
-    return 0 if is_grouped(fit) else fit._model.axis(fit.shape)
+    return 0 if fit._labels.is_grouped else fit._model.axis(fit.shape)
 
 
-def matched(
-    fits: Sequence[Fit], x: UserData, y: UserData = None, weights: UserData = None, by: UserData = None
-) -> tuple[UserData, UserData, UserData, UserData]:
+def matched(fits: Sequence["Fit"], data: Data) -> Data:
     """New inputs, laid out as those of `fits` were. Results have no labels, so y itself must not have to move."""
+    x, y, weights, by = data
     for fit in fits:  # Each may read other predictors.
         model, labels = fit._model, fit._labels
         if labels.responses and isinstance(x, Mapping):  # A table's keys and responses must line up too.
             Matcher((), -1).match_predictors(x, [*model.predictors, *labels.responses, *labels.keys.parts])
         matcher = model.matcher(fit.shape, labels.is_grouped)
         y = matcher.match(y, "y", may_move=False)
-        x = (
-            matcher.match_matrix(x, model.columns)[0]
-            if model.is_matrix
-            else matcher.match_predictors(x, model.predictors)
-        )
+        if model.is_matrix:
+            x, _ = matcher.match_matrix(x, model.columns)
+        else:
+            x = matcher.match_predictors(x, model.predictors)
         weights, by = matcher.match(weights, "weights"), match_keys(matcher, by)
-    return x, y, weights, by
+    return Data(x, y, weights, by)
 
 
-def read_predictors(fit: Fit, x: UserData) -> list[Values]:
+def read_predictors(fit: "Fit", x: UserData) -> list[Values]:
     """Each with one value for each row. A design matrix gives one, which is missing wherever any column is."""
     if fit._model.is_matrix:
         return [as_values(abs(as_floats(x, "X")).sum(-1), "X")]
     return fit._model.read(_reader(fit, x))
 
 
-def _reader(fit: Fit, x: UserData) -> Predictors:
+def _reader(fit: "Fit", x: UserData) -> Predictors:
     has_stand_in = fit._labels.responses and not fit._design.spec.columns and fit._model.predictors == (ROW,)
     if has_stand_in and isinstance(table := columns.as_mapping(x), Mapping):
         column = next(iter(table.values()))
@@ -86,25 +81,16 @@ def _reader(fit: Fit, x: UserData) -> Predictors:
     return Predictors(x, fit._model.unused)
 
 
-def apply(
-    fit: Fit,
-    kernel: Kernel,
-    x: UserData,
-    y: UserData = None,
-    weights: UserData = None,
-    *,
-    by: UserData,
-    reach: AnyArray = None,
-) -> list[AnyArray]:
+def apply(fit: "Fit", kernel: Kernel, data: Data, reach: AnyArray = None) -> list[AnyArray]:
     """Each of the kernel's results, laid out as the fitted y was. The results and `y` are on the scale that was fitted.
 
     For `curves.fitted`, `weights` only mark the rows whose levels must be known. `Curve` explains `reach`.
     """
     model, batch = fit._model, fit.shape
     if kernel is curves.fitted and not any(levels for _, levels in model.inputs):
-        weights = None
-    x, y, weights, by = matched([fit], x, y, weights, by)
-    owners, x = owners_of_rows(fit, by, x), _reader(fit, x)
+        data = data._replace(weights=None)
+    x, y, weights, by = matched([fit], data)
+    owners, x = fit._labels.owners(by, x), _reader(fit, x)
     if y is not None:
         y = replace(as_values(y, "y"), response=model.response)
         require_calendar(y, fit._design.spec.response.calendar)
@@ -114,13 +100,10 @@ def apply(
     shares_fit = owners is None and not model.per_row  # All the rows of a series go by one fit.
     is_point = shares_fit and not (y or varying)
     axis = None if is_point else rows_axis(fit)
+    series = list(batch if owners is None else (len(owners), *batch[1:]))
     if shares_fit:
-        series, length = (
-            list(batch),
-            varying[0][-1 if axis is None else min(axis, len(varying[0]) - 1)] if varying else 1,
-        )
+        length = varying[0][-1 if axis is None else min(axis, len(varying[0]) - 1)] if varying else 1
     else:
-        series = list(batch if owners is None else (len(owners), *batch[1:]))
         length = series.pop(-1 if axis is None else axis)
     if not y:
         predictors = [_repeated(values, length, model.is_matrix) for values in predictors]
@@ -135,11 +118,10 @@ def apply(
         results = _run(fit, kernel, reach, aligned, lambda b, array, rank: b.operand(array, aligned.batch, rank))
         if is_point or kernel is curves.leave_one_out:
             return [result[..., 0][()] for result in results]
+    elif aligned.rows != length or (owners is not None and aligned.batch != tuple(series)):
+        shape = aligned.all[0].array.shape[:-1]
+        raise ValueError(f"each row goes by its own fit, so x must have {length} rows; it has {shape}")
     else:
-        if aligned.rows != length or (owners is not None and aligned.batch != tuple(series)):
-            raise ValueError(
-                f"each row goes by its own fit, so x must have {length} rows; it has {aligned.all[0].array.shape[:-1]}"
-            )
         results = _row_by_row(fit, kernel, reach, aligned, owners)
     return results if axis is None else [result.__array_namespace__().moveaxis(result, -1, axis) for result in results]
 
@@ -148,7 +130,7 @@ def _repeated(values: Values, length: int, is_matrix: bool) -> Values:
     return values.holding(values.array[None].repeat(length, 0)) if values.array.ndim == is_matrix else values
 
 
-def _row_by_row(fit: Fit, kernel: Kernel, reach: AnyArray, aligned: Aligned, owners: Index | None) -> list[AnyArray]:
+def _row_by_row(fit: "Fit", kernel: Kernel, reach: AnyArray, aligned: Aligned, owners: Index | None) -> list[AnyArray]:
     """Each row as a series of one, under its own group's or window's fit."""
     batch, every_row = fit.shape, (*aligned.batch, aligned.rows)
     single = jax.tree.map(lambda values: values.holding(values.array[..., None, :]), aligned[:3])
@@ -177,7 +159,7 @@ def _row_by_row(fit: Fit, kernel: Kernel, reach: AnyArray, aligned: Aligned, own
     return [result.__array_namespace__().where(owners < 0, np.nan, result[..., 0]) for result in results]
 
 
-def _run(fit: Fit, kernel: Kernel, reach: AnyArray, aligned: Aligned, operand: ToOperand) -> list[AnyArray]:
+def _run(fit: "Fit", kernel: Kernel, reach: AnyArray, aligned: Aligned, operand: ToOperand) -> list[AnyArray]:
     model, design, solution = fit._model, fit._design, fit._solution
     estimate, front = solution.estimate, solution.estimate.status.ndim
     arrays = [estimate.working, *(values.array for values in aligned.all)]
@@ -196,17 +178,14 @@ def _run(fit: Fit, kernel: Kernel, reach: AnyArray, aligned: Aligned, operand: T
     def as_column(numbers: AnyArray) -> AnyArray:
         return per_fit(numbers.reshape(*numbers.shape[:front], prod(numbers.shape[front:]), 1))
 
-    def read(values: Values | None) -> PyTree:
-        return values and backend.reading(values, aligned.batch)
-
     fits, ends = prod(aligned.batch), 1 if reach is None else 2
     values = np.empty((fits, ends, aligned.rows), backend.dtype)
     if aligned.rows and fits:
         arguments = (
-            curves.Using(kernel),
+            jax.tree_util.Partial(kernel),  # A pytree with no leaves: each kernel gets a program of its own.
             jax.tree.map(lambda leaf: leaf.map(as_column) if is_twofold(leaf) else leaf, design, is_leaf=is_twofold),
             jax.tree.map(per_fit, curve),
-            Inputs(tuple(map(read, aligned.predictors)), read(aligned.y), read(aligned.weights)),
+            Inputs(*jax.tree.map(lambda values: backend.reading(values, aligned.batch), aligned[:3])),
         )
         evaluate = curves.evaluate_differentiably if is_traced else curves.evaluate
         fit_bytes = backend.dtype.itemsize * (aligned.rows + design.spec.size) * (1 + aligned.width)

@@ -84,10 +84,7 @@ def compare(
     if refused := set(options) - {"by", "axis", "weights", "response", "dtype", "device"}:
         raise TypeError(f"compare has no option {refused.pop()!r}")
     x, y, options, *_ = arguments.matched(x, y, options, names_in(basis))
-    x, options = (
-        columns.as_mapping(x),
-        options | ({} if options.get("by") is None else {"by": Groups.of(options["by"])}),
-    )
+    x, options["by"] = columns.as_mapping(x), None if options.get("by") is None else Groups.of(options["by"])
     if columns.is_frame(y):
         y = as_values(y, "y").array
     solvers = [solvers] if isinstance(solvers, Solver) else solvers
@@ -95,9 +92,7 @@ def compare(
         solvers = {s if isinstance(s, str) else f"gd {k}": s for k, s in enumerate(solvers)}
     if not solvers:
         raise ValueError("solvers is empty")
-    chosen = {
-        name: SOLVERS.get(solver, solver) if isinstance(solver, str) else solver for name, solver in solvers.items()
-    }
+    chosen = {name: SOLVERS.get(s, s) if isinstance(s, str) else s for name, s in solvers.items()}
 
     def run(solver: Solver) -> Fit:
         fit = fit_quietly(x, y, basis, solver=solver, **options)
@@ -120,9 +115,8 @@ def compare(
     for name, solver in chosen.items():
         fit, first, seconds = timings[name]
         descent = GradientDescent() if solver == "gd" else solver if isinstance(solver, GradientDescent) else None
-        condition = (
-            np.sqrt(standardised) if solver == "qr" else raw if descent and not descent.standardize else standardised
-        )
+        is_raw = descent and not descent.standardize
+        condition = np.sqrt(standardised) if solver == "qr" else raw if is_raw else standardised
         steps, ok = _flat(fit, fit.steps) if descent else None, _flat(fit, fit.ok)
         results[name] = Result(
             compile_seconds=max(first - seconds, 0),
@@ -134,19 +128,17 @@ def compare(
             converged=float(ok[sound].mean()),
             condition=float(np.median(condition)),
         )
-        excess, times = np.array([results[name].excess_error]), np.array([seconds])
+        excess, times, taken = np.array([results[name].excess_error]), np.array([seconds]), None
         if descent and steps is not None:
             few_x, few_y, few_options = _some_series(x, y, options, exact.shape, sample)
-            traced = replace(descent, history=True, max_steps=int(steps[sample].max()))
+            traced = replace(descent, history=True, max_steps=int((taken := steps[sample]).max()))
             history = np.asarray(fit_quietly(few_x, few_y, basis, solver=traced, **few_options).history)
             excess = np.median((history - least[sample, None]) / variance[sample, None], 0)
             # The time is measured at a few step counts, and interpolated between them.
             counts = sorted({0, traced.max_steps // 100, traced.max_steps // 10} - {traced.max_steps})
             spent = [min(timed(partial(run, replace(descent, max_steps=count)))[2], seconds) for count in counts]
             times = np.interp(range(len(excess)), [*counts, traced.max_steps], np.maximum.accumulate([*spent, seconds]))
-        courses.append(
-            plots.Course(name, excess, times, condition, None if steps is None else steps[sample], ok[sample])
-        )
+        courses.append(plots.Course(name, excess, times, condition, taken, ok[sample]))
     return Comparison(fits, results, courses)
 
 
@@ -167,26 +159,17 @@ def _some_series(
         places = np.full(len(groups) + 1, -1)
         places[sample] = range(len(sample))
         return x, y, options | {"by": Groups(groups.keys[sample], places[groups.codes])}
-    axis = options.get("axis", -1) % as_values(y, "y").array.ndim - as_values(y, "y").array.ndim
+    ndim, rest = as_values(y, "y").array.ndim, dict(options)
+    axis = rest.pop("axis", -1) % ndim - ndim
 
     def cut(given: UserData) -> AnyArray:
-        array = given if isinstance(given, jax.Array) else np.asanyarray(given)
-        array = (
-            array
-            if array.ndim == 1
-            else array.transpose(np.r_[np.delete(np.arange(array.ndim), axis), array.ndim + axis])
-        )
-        front = array.shape[:-1]
-        index = np.unravel_index(sample, batch)[len(batch) - len(front) :] if front else ()
-        return (
-            array[tuple(k % size for k, size in zip(index, front, strict=True))]
-            if front
-            else array[None].repeat(len(sample), 0)
-        )
+        array: AnyArray = given if isinstance(given, jax.Array) else np.asanyarray(given)
+        if array.ndim == 1:
+            return array[None].repeat(len(sample), 0)
+        array = np.moveaxis(array, axis, -1)
+        index = np.unravel_index(sample, batch)[1 - array.ndim :]
+        return array[tuple(k % size for k, size in zip(index, array.shape[:-1], strict=True))]
 
-    rest = {
-        key: cut(value) if key == "weights" and value is not None else value
-        for key, value in options.items()
-        if key != "axis"
-    }
+    if rest.get("weights") is not None:
+        rest["weights"] = cut(rest["weights"])
     return {name: cut(values) for name, values in x.items()} if isinstance(x, Mapping) else cut(x), cut(y), rest

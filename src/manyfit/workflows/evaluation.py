@@ -13,8 +13,9 @@ from manyfit.inputs.arrays import as_values
 from manyfit.inputs.floats import as_floats, present
 from manyfit.inputs.keys import Groups
 from manyfit.inputs.predictors import Predictors
-from manyfit.results import prediction
+from manyfit.results import internals, prediction
 from manyfit.results.fit import Fit
+from manyfit.results.prediction import Data
 from manyfit.types import AnyArray, UserData
 from manyfit.workflows.curves import TransformedFit
 from manyfit.workflows.selection import Selection
@@ -42,11 +43,11 @@ def evaluate(rule: object, x: UserData, y: UserData, *, axis: int | None = None,
     series: Series | None = None
     if isinstance(rule, Fit | Selection):
         fits = (rule,) if isinstance(rule, Fit) else rule.fits
-        x, y, _, by = prediction.matched(fits, x, y, by=by)
-        is_grouped, front = prediction.is_grouped(fits[0]), prediction.rows_axis(fits[0])
-        residuals = rule.residuals(x, y, by=by if is_grouped else None)
-        if is_grouped:
-            series = Within(np.asarray(prediction.owners_of_rows(fits[0], by, x)), len(fits[0]))
+        x, y, _, by = prediction.matched(fits, Data(x, y, by=by))
+        labels, front = internals.labels_of(fits[0]), prediction.rows_axis(fits[0])
+        residuals = rule.residuals(x, y, by=by if labels.is_grouped else None)
+        if labels.is_grouped:
+            series = Within(np.asarray(labels.owners(by, x)), len(fits[0]))
         if axis is not None and axis % residuals.ndim != (residuals.ndim - 1 if front is None else front):
             raise ValueError(f"axis={axis} is not the axis that the rule was fitted with")
         y = as_floats(y, "y", like=residuals, axis=front)

@@ -21,12 +21,12 @@ from manyfit.plots import selection as plots
 from manyfit.plots.panels import Panels
 from manyfit.results import internals, prediction
 from manyfit.results.fit import Fit
+from manyfit.results.prediction import Data
 from manyfit.status import Status, warn_of_failures
 from manyfit.tables import lines_of
 from manyfit.types import AnyArray, UserData
 from manyfit.workflows import validation
 from manyfit.workflows.folds import Forward, KFold
-from manyfit.workflows.series import Along, Within
 from manyfit.workflows.validation import as_laid_out
 
 CRITERIA = {"loo": "leave-one-out", "aic": "AIC", "bic": "BIC"}
@@ -51,11 +51,11 @@ class Selection:
 
     def predict(self, x: UserData, *, by: UserData = None) -> np.ndarray:
         """Each series by its best candidate."""
-        x, _, _, by = prediction.matched(self.fits, x, by=by)
+        x, _, _, by = prediction.matched(self.fits, Data(x, by=by))
         return self._by_best(lambda fit, groups: fit.predict(x, by=groups), by)
 
     def residuals(self, x: UserData, y: UserData, *, by: UserData = None) -> np.ndarray:
-        x, y, _, by = prediction.matched(self.fits, x, y, by=by)
+        x, y, _, by = prediction.matched(self.fits, Data(x, y, by=by))
         return self._by_best(lambda fit, groups: fit.residuals(x, y, by=groups), by)
 
     def plot(self, ax: Panels | None = None) -> Panels:
@@ -65,20 +65,14 @@ class Selection:
 
     def __repr__(self) -> str:
         unscored, *counts = np.bincount(np.ravel(self.best) + 1, minlength=len(self.fits) + 1)
-        cells = [
-            ["", *map(str, range(len(self.fits)))],
-            ["candidate", *self.labels],
-            ["best for", *(f"{n:,}" for n in counts)],
-        ]
-        title = (
-            f"Selection by {self.criterion}: {np.size(self.best):,} series"
-            + f", {unscored:,} with no score" * bool(unscored)
-        )
-        return "\n".join([title, *lines_of(cells)])
+        numbers, wins = map(str, range(len(self.fits))), (f"{count:,}" for count in counts)
+        title = f"Selection by {self.criterion}: {np.size(self.best):,} series"
+        title += f", {unscored:,} with no score" * bool(unscored)
+        return "\n".join([title, *lines_of([["", *numbers], ["candidate", *self.labels], ["best for", *wins]])])
 
     def _by_best(self, apply: Callable[[Fit, Groups | None], AnyArray], by: UserData) -> np.ndarray:
         groups = None if by is None else Groups.of(by)
-        result, owners = np.array(np.nan), prediction.owners_of_rows(self.fits[0], groups)
+        result, owners = np.array(np.nan), internals.labels_of(self.fits[0]).owners(groups, None)
         for k in np.unique(np.maximum(self.best, 0)) if np.size(self.best) else [0]:
             values = np.asarray(apply(self.fits[k], groups))
             best = np.asarray(self.best) if owners is None else np.append(self.best, -1)[owners]
@@ -111,13 +105,10 @@ def select(
     given, observed = Predictors(x), as_values(y, "y")
     axis = shapes.front_axis(options.get("axis", -1), observed)
     groups = options["by"] = None if options.get("by") is None else Groups.of(options["by"])
-    series = Along(-1 if axis is None else axis) if groups is None else Within(groups.codes, len(groups))
 
     def plans_under(weights: UserData) -> list[tuple[Plan, list[Values]]]:
         weights = None if weights is None else as_values(as_laid_out(weights, axis), "weights")
-        plans = [
-            None if _is_mean(basis) else plan_for(basis, given, observed, weights, axis, groups) for basis in bases
-        ]
+        plans = [None if _is_mean(b) else plan_for(b, given, observed, weights, axis, groups) for b in bases]
         # The mean names no predictor, so it takes its rows from a candidate that does.
         other, inputs = next(filter(None, plans), None) or plan_for(bases[0], given, observed, weights, axis, groups)
         return [plan or (Plan(other.inputs, ()), inputs) for plan in plans]
@@ -138,13 +129,13 @@ def select(
     def fit_all(weights: UserData) -> list[Fit]:
         return [fit_quietly(x, y, basis, **{**given, "weights": as_laid_out(weights, axis)}) for basis, given in models]
 
-    fits = fit_all(weights)
+    fits, data = fit_all(weights), Data(x, y, as_laid_out(weights, axis), groups)
     if criterion in ("aic", "bic"):
         scores = [getattr(fit, str(criterion)) for fit in fits]
     elif isinstance(criterion, str):
-        scores = [validation.leave_one_out(fit, x, y, as_laid_out(weights, axis), complete, groups) for fit in fits]
+        scores = [validation.leave_one_out(fit, data, complete) for fit in fits]
     else:
-        scores = validation.held_out(criterion, fit_all, x, y, weights, complete, axis, series, groups)
+        scores = validation.held_out(criterion, fit_all, data, complete, axis)
 
     status = np.stack([fit.status for fit in fits], -1)
     table = np.where((status == Status.OK) | (status == Status.RANK_DEFICIENT), np.stack(scores, -1), np.nan)
@@ -154,9 +145,8 @@ def select(
     best = np.where(is_best.any(-1), is_best.argmax(-1), -1)[()]
     warn_of_failures(status)
 
-    labels = [
-        _label(plan, ridge if ridges is not None else None, len(bases) > 1) for plan in plans for ridge in penalties
-    ]
+    shown = [None] if ridges is None else penalties
+    labels = [_label(plan, ridge, len(bases) > 1) for plan in plans for ridge in shown]
     name = CRITERIA[criterion] if isinstance(criterion, str) else f"{type(criterion).__name__}({criterion.k})"
     if options.get("weights") is None:  # Ours only marked the rows that all candidates can use.
         fits = list(map(internals.as_unweighted, fits))
