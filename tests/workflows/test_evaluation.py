@@ -103,3 +103,9 @@ def test_gradient_through_a_response_with_a_gap(rng):
     with jax.enable_x64(True):
         gradient = jax.jit(jax.grad(lambda y: mf.fit(x, y, response="log").coef[1]))(y)
     assert_close(gradient, np.nan_to_num(np.linalg.pinv(with_ones(x) * ~np.isnan(y)[:, None])[1] / y), atol=1e-14)
+
+
+def test_a_formula_with_no_predictor_is_scored():
+    table = {"y": np.array([1.0, 2.0, 6.0])}
+    scores = mf.evaluate(mf.fit_table(table, "y ~ 1"), table, table["y"])
+    assert scores.nobs == 3 and scores.mse == pytest.approx(14 / 3)

@@ -90,7 +90,7 @@ def polars_ds(table: UserData) -> np.ndarray:
 
 
 def running_sums(x: np.ndarray, y: np.ndarray, window: int) -> np.ndarray:
-    """One large value would spoil every later window."""
+    """Windows as differences of cumulative sums: fast, but one large value would spoil every later window."""
 
     def means(values: np.ndarray) -> np.ndarray:
         totals = values.cumsum(1)
@@ -104,7 +104,7 @@ def running_sums(x: np.ndarray, y: np.ndarray, window: int) -> np.ndarray:
 
 def polars_ols(x: np.ndarray, y: np.ndarray, window: int) -> np.ndarray:
     pl, _ = import_module("polars"), import_module("polars_ols")
-    x, y = (array.astype(np.float64, copy=False) for array in (x, y))  # It fails on float32.
+    x, y = (array.astype(np.float64, copy=False) for array in (x, y))  # polars-ols fails on float32.
     table = pl.DataFrame({"key": np.arange(len(x)).repeat(x.shape[1]), "x": x.ravel(), "y": y.ravel()})
     options = {"window_size": window, "min_periods": window, "add_intercept": True, "mode": "coefficients"}
     fits = table.select(pl.col("y").least_squares.rolling_ols("x", **options).over("key")).to_series()

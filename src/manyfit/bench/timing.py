@@ -39,7 +39,7 @@ class Case(NamedTuple):
     size: tuple[int, ...]
     solver: str
     dtype: str
-    data: str  # Where they start: "host" or "device".
+    data: str  # Where the data start: "host" or "device".
 
 
 class Timing(NamedTuple):
@@ -48,7 +48,7 @@ class Timing(NamedTuple):
     fits_per_second: float
     bandwidth_share: float  # The rate at which the input is read, over that of a plain sum or transfer.
     digits: float  # Of agreement with the first peer in float64: the median over fits of the worst coefficient.
-    peers: dict[str, float]  # Each one's time over ours.
+    peers: dict[str, float]  # Each peer's time over manyfit's.
 
 
 def cases(quick: bool) -> Iterator[Case]:

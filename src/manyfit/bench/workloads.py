@@ -36,7 +36,7 @@ class Workload(NamedTuple):
 
     @property
     def peers(self) -> list[Peer]:
-        """Those that are installed."""
+        """The peers whose libraries are installed."""
         return [peer for peer in self.all_peers if find_spec(peer.needs)]
 
 

@@ -23,7 +23,7 @@ class Cells:
     undated: Collection[str]  # The columns whose numbers only look like dates.
 
     def labels(self, name: str, levels: Sequence[str] = ()) -> Dictionary | np.ndarray:
-        """Texts stay as they are. Those that are numbers are put in the order of those.
+        """The column as keys or levels. Texts stay as they are, but texts that are numbers are sorted by value.
 
         Where accents are typed in two ways, the label is spelled as in `levels`, or else with composed accents.
         """
@@ -48,7 +48,7 @@ class Cells:
         return Dictionary(np.array(texts, object), places, True)
 
     def numbers(self, name: str) -> np.ndarray:
-        """Or dates."""
+        """The column as numbers, or else as dates."""
         column, kind = self._column(name), self._kind(name)
         may_be_dates = (kind == "VARCHAR" or "INT" in kind) and folded(name) not in map(folded, self.undated)
         if may_be_dates and (values := dates.read_compact(column, self.conventions)) is not None:

@@ -41,7 +41,7 @@ class Conventions(NamedTuple):
 
 
 def minutes_east(offset: str) -> int | None:
-    """Of an offset such as +01:00, -0530 or UTC+1."""
+    """The minutes east of UTC, for an offset such as +01:00, -0530 or UTC+1."""
     found = OFFSET.fullmatch(offset)
     return int(found[1] + "1") * (60 * int(found[2]) + int(found[3] or 0)) if found else None
 
@@ -64,7 +64,7 @@ def read_compact(column: Column, said: Conventions) -> np.ndarray | None:
 
 
 def read(column: Column, said: Conventions) -> np.ndarray | None:
-    """In UTC. None if no cell is a date."""
+    """The column as times in UTC; None if no cell is a date."""
     for zone, kind in (("", "timestamp"), (ISO_ZONE, "timestamptz")):  # The quick way, for what programs write.
         iso = f"if(regexp_full_match(text, '{ISO.replace('ZONE', zone)}'), try_cast(text as {kind})::timestamp, null)"
         if not column.first(f"{iso} is null"):

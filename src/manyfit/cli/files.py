@@ -22,8 +22,8 @@ QUOTES = ("plain", "multiline")
 MOST_TITLE_LINES = 1000
 MOST_LINE = 2**22
 SPARE_CELLS = 8  # Beyond the header's, where stray separators may leave empty ones.
-END = "the last row"  # The reader drops, in silence, all that follows a quote which is never closed.
-NO_CELL = "\r"  # The reader's text for a null. The copy has no carriage return, so only absent cells are null.
+END = "the last row"  # A sentinel row: DuckDB silently drops all that follows a quote which is never closed.
+NO_CELL = "\r"  # DuckDB's text for a null. The scratch copy has no carriage return, so only absent cells are null.
 NUMBER = re.compile(r"\W*\d[\d\W]*([eE][-+]?\d+)?\W*")
 QUOTE_CURE = "pass --quotes plain if the file's quotes are ordinary characters"
 
@@ -132,6 +132,6 @@ def _rows(connection: "DuckDBPyConnection", condition: str) -> np.ndarray:
 
 
 def _trimmed(cell: str) -> str:
-    """SQL. Trimming is slow, so it is kept for the cells that need it."""
+    """SQL for the cell without outer spaces. Trimming is slow, so it is kept for the cells that need it."""
     has_space = " or ".join(f"contains({cell}, chr({ord(space)}))" for space in SPACES if space.isascii())
     return f"if({has_space} or strlen({cell}) > length({cell}), replace(trim({cell}, $spaces), chr(160), ' '), {cell})"

@@ -15,7 +15,7 @@ CURE = "pass --decimal , if the comma is the decimal mark, or --decimal . if the
 
 
 def read(column: Column, decimal: str | None, others: Sequence[Column], na: Sequence[str]) -> np.ndarray | None:
-    """None if some cell is no number. `others` are the file's other columns of numbers, and `na` is of `--na`."""
+    """None if some cell is no number. `others` are the file's other columns of numbers, and `na` holds `--na`."""
     if (start := column.first("true")) and all(_value(column, start.text, mark) is None for mark in MARKS):
         return None  # Spares a column of dates a pass over all its rows.
     mark, values = decimal or ".", _values(column, decimal or ".")
@@ -45,7 +45,7 @@ def undressed(column: Column) -> Column:
 
 
 def missing_codes(column: Column, na: Sequence[str], mark: str) -> list[float]:
-    """Those of `na` that are numbers. They match by value, so that -999 stands for -999.0 too."""
+    """The texts in `na` that are numbers. They match by value, so that -999 stands for -999.0 too."""
     return [code for text in na if (code := _value(column, text, mark)) is not None]
 
 
@@ -55,7 +55,7 @@ def misfit(column: Column, mark: str) -> Found | None:
 
 
 def refusal(column: Column, decimal: str | None) -> ValueError:
-    """For a column that `read` gave up on. It names the misfit of the mark that reads furthest."""
+    """The error for a column that `read` gave up on: the first bad cell, under the mark that reads furthest."""
     bad = max(filter(None, (misfit(column, mark) for mark in ([decimal] if decimal else MARKS))))
     if set(bad.cell) <= set("0123456789+-eE.," + GAPS) and set(bad.cell) & set(MARKS):
         return ValueError(f"{column.holds(bad)}, which is not a number; a column has one decimal mark: {CURE}")

@@ -9,12 +9,12 @@ def composed(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    """The same for texts that differ only in letter case, or in how their accents are typed."""
+    """One form for texts that differ only in letter case, or in how their accents are typed."""
     return composed(composed(text).casefold())
 
 
 def as_seen(text: str) -> str:
-    """The same too for texts that differ in their spaces, in the width of letters, or in invisible characters."""
+    """Like `folded`, but blind also to spacing, the width of letters, and invisible characters."""
     if not (text.isascii() and text.isprintable()):
         text = folded("".join(c for c in unicodedata.normalize("NFKC", text) if c.isprintable() or c.isspace()))
     return " ".join(text.lower().split())

@@ -7,7 +7,7 @@ import numpy as np
 BETWEEN = "\x1f"  # Joins cells, so that one search covers a whole row.
 WORDS = "totals?|totale|totaal|sum|summe|suma|gesamt|insgesamt|average|mean"
 LABEL = rf"(?i)(^|{BETWEEN})\s*((grand |sub-? ?)?({WORDS})|[^{BETWEEN}]* total)\s*:?\s*({BETWEEN}|$)"
-ROUNDING = 1e-3  # A sheet adds up its values before it rounds them for show.
+ROUNDING = 1e-3  # Relative. A spreadsheet adds up its values before it rounds them for show, so sums are inexact.
 
 
 def has_label(texts: Sequence[str]) -> str:

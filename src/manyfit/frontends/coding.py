@@ -3,7 +3,7 @@
 The indicators of a factor span the constant and the factor's contrasts (the indicators but the first).
 So a term spans one *effect* for each of its numeric columns and each subset of its factors: that column
 times the contrasts of those factors. Different effects are independent, given enough data. Each effect
-goes to the simplest term that spans it, which is the rule of marginality, carried through
+goes to the simplest term that spans it, which is the rule of marginality (Nelder 1977), carried through
 to formulas that leave margins out.
 """
 
@@ -139,12 +139,12 @@ def _is_numeric(part: Part) -> TypeGuard[Basis]:
 
 
 def _subsets(names: Sequence[str]) -> list[Factors]:
-    """The smallest first."""
+    """Every subset of the names, the smallest first."""
     return [frozenset(chosen) for size in range(len(names) + 1) for chosen in combinations(names, size)]
 
 
 def _codings(effects: Sequence[Factors], names: Sequence[str]) -> Iterator[_Coding]:
-    """Cover `effects`, which are smallest first. One with a factor and one without make that factor's indicators."""
+    """Codings that cover `effects`, given smallest first. Effects with and without a factor make its indicators."""
     left = set(effects)
     for contrasts in effects:
         if contrasts in left:

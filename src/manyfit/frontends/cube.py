@@ -120,7 +120,7 @@ def _along(xr: ModuleType, array: DataArray, dim: str, given: UserData, name: st
 
 
 def _plan(xr: ModuleType, basis: Basis | None, predictors: dict[str, DataArray], dim: str) -> Plan:
-    """Learned from x alone, so that every block, lazy or not, has the same columns."""
+    """Knots and levels are learned from x alone, so that every block, lazy or not, has the same columns."""
     if any(values.chunks is not None for values in predictors.values()):
         return fixed_plan(basis, list(predictors), "x is lazy, and so fit_along")
     aligned = xr.align(*predictors.values(), join="exact", copy=False)

@@ -1,4 +1,4 @@
-"""What a formula means, by R's rules: its responses, and its terms as a basis."""
+"""What a formula means, in R's form of Wilkinson and Rogers' (1973) notation: its responses, and a basis."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -38,13 +38,13 @@ Terms = dict[frozenset[Name | Function], Term]  # By their sets of factors, so t
 @dataclass(frozen=True)
 class Formula:
     responses: tuple[str, ...]
-    response: str | None  # The function of them that is fitted.
+    response: str | None  # The transformation of the responses, such as "log".
     terms: tuple[Term, ...]
     intercept: bool
 
     @staticmethod
     def of(text: str, others: Sequence[str] = ()) -> "Formula":
-        """A dot stands for those of `others` that are not responses."""
+        """A dot in `text` stands for the columns among `others` that are not responses."""
         left, right = syntax.parse(text)
         named = []
         for mark, node in left.links:
@@ -76,7 +76,7 @@ class Formula:
         return {*self.responses, *(f.name for f in self._factors() if getattr(f, "function", None) != "categorical")}
 
     def basis(self, with_categories: Collection[str]) -> Basis:
-        """A column among `with_categories` needs no wrapping."""
+        """A column among `with_categories` is categorical even if the formula does not say so."""
         parts = {factor: _part_of(factor, with_categories) for factor in dict.fromkeys(self._factors())}
         bases = coding.to_full_rank([[parts[factor] for factor in term] for term in self.terms], self.intercept)
         return _side_by_side(bases) if bases else poly(0)
@@ -162,6 +162,6 @@ def _with_dates(value: Value) -> object:
 
 
 def _side_by_side(bases: Sequence[Basis]) -> Basis:
-    """As a balanced tree, which no number of terms makes too deep."""
+    """The sum of the bases, as a balanced tree, so that many terms cannot overflow the stack."""
     half = len(bases) // 2
     return _side_by_side(bases[:half]) + _side_by_side(bases[half:]) if half else bases[0]

@@ -1,4 +1,4 @@
-"""Reading a formula's text as a tree. Nothing in it is ever evaluated."""
+"""Parsing a formula into a tree, by recursive descent. No part of the text is ever evaluated as code."""
 
 import re
 from collections.abc import Callable
@@ -34,7 +34,7 @@ class Function(NamedTuple):
 
 
 class Chain(NamedTuple):
-    """Operators of one rank, from left to right. Each link is an operator and the operand on its right."""
+    """Operators of one precedence, from left to right. Each link is an operator and the operand on its right."""
 
     links: tuple[tuple[str, Node], ...]
 
@@ -53,9 +53,8 @@ def parse(formula: str) -> tuple[Chain, Chain]:
         raise ValueError(f"the formula has {len(formula):,} characters; the limit is {MOST_CHARACTERS:,}")
     reader = _Reader(formula)
     if all(token[:2] != ("mark", "~") for token in reader.tokens):
-        raise ValueError(
-            f"the formula needs a ~ between the response and the predictors, as in 'y ~ x'; got {formula[:60]!r}"
-        )
+        cure = "the formula needs a ~ between the response and the predictors, as in 'y ~ x'"
+        raise ValueError(f"{cure}; got {formula[:60]!r}")
     left = reader.sum(0)
     reader.expect("~")
     right = reader.sum(0)

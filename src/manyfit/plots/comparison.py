@@ -1,4 +1,4 @@
-"""Why the solvers differ."""
+"""The plot of a `Comparison`: each solver's error against steps and time, and its steps against conditioning."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from manyfit.plots.panels import Panels, label, panels
 
-FLOOR = 1e-16  # Excess errors below this are rounding.
+FLOOR = 1e-16  # About float64's eps: an excess error below this share of the variance of y is rounding.
 
 
 class Course(NamedTuple):
@@ -16,9 +16,9 @@ class Course(NamedTuple):
     name: str
     excess: np.ndarray  # The median over the fits, after each step.
     seconds: np.ndarray  # The time to get there.
-    condition: np.ndarray  # For each fit of a sample, ...
-    steps: np.ndarray | None  # ... and the steps that it took,
-    converged: np.ndarray  # ... to the end or not.
+    condition: np.ndarray  # The condition number of each fit of a sample.
+    steps: np.ndarray | None  # The steps that each fit of the sample took.
+    converged: np.ndarray  # Whether each fit of the sample converged.
 
 
 def draw(courses: Sequence[Course], ax: Panels | None) -> Panels:

@@ -16,7 +16,7 @@ class Series(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     fitted: np.ndarray
-    curve: tuple[np.ndarray, ...]  # Its x and y, then any lower and upper end of its band.
+    curve: tuple[np.ndarray, ...]  # The fitted curve's x and y, then the lower and upper ends of any band.
 
 
 def draw_series(all_series: Sequence[Series], x_name: str, ax: Panels | None) -> Panels:

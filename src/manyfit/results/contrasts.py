@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 
 class Test(NamedTuple):
-    """One value for each fit; but the estimate of an F test is (..., contrasts)."""
+    """Each field has one value for each fit, except that the estimate of an F test is (..., contrasts)."""
 
     estimate: AnyArray
     statistic: AnyArray
@@ -107,6 +107,7 @@ def _independent_rows(matrix: np.ndarray, values: AnyArray) -> np.ndarray:
     if not isinstance(values, jax.core.Tracer):
         values = np.asarray(values) / sizes
         implied = values[..., independent] @ (balanced @ np.linalg.pinv(balanced[independent])).T
+        # 1e-9 is far above the rounding of the pseudoinverse, and far below any difference that a user would mean.
         if (abs(implied - values) > 1e-9 * abs(values).max(-1, keepdims=True)).any():
             raise ValueError("some rows of contrast follow from the others, but their values do not")
     return independent
@@ -133,7 +134,8 @@ def _test_one(
     open_terms = ((matrix != 0) & jnp.isnan(unit_stderr)).sum(1)
     determined = is_usable & ((open_terms == 0) | (open_terms > 1) & (null <= along))
 
-    # Made orthonormal, with the gaps from their values in tow, the rows are independent t tests.
+    # Gram-Schmidt makes the contrasts orthonormal, and so independent t tests. A last column, estimate - value,
+    # goes through the same row operations but counts in no inner product. Repeats restore lost orthogonality.
     stack = join([stack[:, :-1] * kept.astype(matrix.dtype), (estimate - value)[:, None]], 1)
     stack, metric = scaled(stack, -exponent_of(along)[:, None]), jnp.append(kept, False).astype(matrix.dtype)
     if len(matrix) > 1:
@@ -153,7 +155,7 @@ def _test_one(
 
 
 def correlation(spec: ColumnSpec, solution: Solution) -> AnyArray:
-    """(..., p, p), with zeros where a coefficient has no standard error."""
+    """The coefficients' correlations, as (..., p, p), with zeros where a coefficient has no standard error."""
     factorization, sandwich = solution.factorization, solution.estimate.sandwich
     xp = factorization.factor.__array_namespace__()
     with np.errstate(all="ignore"):

@@ -1,6 +1,6 @@
-"""What a fit says of given rows, from the working columns: raw coefficients could cancel to nothing.
+"""Kernels for predictions, leverages and intervals. They use the working columns, where raw ones could cancel.
 
-Arrays have their fits first. Each kernel takes a design, a `Curve`, and `Inputs` that are turned.
+Arrays have their fits first. Each kernel takes a design, a `Curve`, and `Inputs` as (fits, columns, rows).
 """
 
 from collections.abc import Callable
@@ -22,6 +22,8 @@ from manyfit.types import AnyArray
 
 
 class Curve(NamedTuple):
+    """The parts of a `Solution` that the kernels need."""
+
     origin: AnyArray
     working: AnyArray
     y_shift: AnyArray
@@ -71,7 +73,7 @@ def confidence(design: Design, curve: Curve, inputs: Inputs) -> Array:
 
 
 def prediction(design: Design, curve: Curve, inputs: Inputs) -> Array:
-    """The same for a new observation."""
+    """The two ends of the interval for a new observation, whose own variance is sigma² over its weight."""
     weights = jnp.ones((), curve.working.dtype) if inputs.weights is None else inputs.weights.rounded()
     return _interval(design, curve, inputs, jnp.where(weights >= 0, 1 / weights, jnp.nan))
 
@@ -81,6 +83,7 @@ def _interval(design: Design, curve: Curve, inputs: Inputs, noise: Array | int) 
     variance = _variance(curve, columns)[0]
     if curve.meat is not None:
         along = jnp.where(_kept(curve), _along(curve, columns), 0)
+        # Orthogonal to `blind` to within √eps: what that leaves out of the variance is of the order of rounding.
         is_known = (along * curve.blind[..., None]).sum(1, keepdims=True) ** 2 <= epsilon(along.dtype) * variance
         spread = jnp.einsum("bij,bjn->bin", curve.meat, along, precision=lax.Precision.HIGHEST)
         variance = jnp.where(is_known, jnp.maximum((along * spread).sum(1, keepdims=True), 0), jnp.nan)
@@ -89,11 +92,12 @@ def _interval(design: Design, curve: Curve, inputs: Inputs, noise: Array | int) 
 
 
 def leave_one_out(design: Design, curve: Curve, inputs: Inputs) -> Array:
-    """The mean squared error of predicting each row from all the others, as (fits, 1, 1)."""
+    """The mean squared error of predicting each row from the others, as (fits, 1, 1): PRESS (Allen 1974)."""
     assert inputs.y is not None
     in_use = row_mask(Rows(inputs.predictors, inputs.y, inputs.weights))
     left = 1 - leverage(design, curve, inputs)
-    # A row that alone determines part of the fit cannot be predicted without itself.
+    # A row of leverage 1 alone determines part of the fit, so the others cannot predict it. 1 - leverage is off
+    # by a multiple of eps, and below eps^0.6 it has too few digits left to divide by.
     errors = jnp.where(left > epsilon(left.dtype) ** 0.6, fitted(design, curve, inputs) / left, jnp.nan)
     return (row_sum(in_use.weigh(errors**2)) / row_sum(in_use.weigh(jnp.ones_like(errors))))[..., None]
 
@@ -103,7 +107,7 @@ def evaluate(kernel: Kernel, design: Design, curve: Curve, inputs: Inputs) -> Ar
 
 
 def evaluate_differentiably(kernel: Kernel, design: Design, curve: Curve, inputs: Inputs) -> Array:
-    """The same, with no NaN on the way to any result that is finite."""
+    """Like `evaluate`, but no NaN lies on the way to a finite result, where it would spoil the derivative."""
     inputs = transpose(inputs)
     plain = lax.stop_gradient(kernel(design, curve, inputs))
     sound = jnp.isfinite(plain)
@@ -112,10 +116,10 @@ def evaluate_differentiably(kernel: Kernel, design: Design, curve: Curve, inputs
 
 
 def _variance(curve: Curve, columns: list[Array]) -> tuple[Array, Array]:
-    """That of each prediction for sigma = 1, and whether the data determine the prediction at all."""
+    """The variance of each prediction for sigma = 1, and whether the data determine the prediction at all."""
     along, kept = _along(curve, columns), _kept(curve)
     is_open = ~kept
-    if curve.is_deficient is not None:  # Terms that cancel along a null direction leave their rounding.
+    if curve.is_deficient is not None:  # Terms that cancel along a null direction leave a few eps of their sizes.
         terms = _along(curve._replace(factor=abs(curve.factor)), [abs(column) for column in columns])
         is_open &= ~(curve.is_deficient[:, None, None] & (abs(along) <= 8 * epsilon(along.dtype) * terms))
     variance, null = (jnp.where(mask, along**2, 0).sum(1, keepdims=True) for mask in (kept, is_open))

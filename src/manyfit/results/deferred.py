@@ -11,7 +11,7 @@ from manyfit.types import AnyArray, PyTree
 
 
 class Deferred:
-    """It stands for the `Solution` that `finish` gives, and pickles as that."""
+    """A stand-in for the `Solution` that `finish` will give. Pickling finishes it."""
 
     def __init__(self, coef: AnyArray, status: AnyArray, finish: Callable[[], Solution]) -> None:
         self.coef, self.status = coef, status
@@ -19,7 +19,7 @@ class Deferred:
         self._lock = threading.Lock()
 
     def whole(self) -> Solution:
-        """Finish it once, and let go of all that this took."""
+        """Call `finish` once, then drop it, so that the data which it holds can be freed."""
         if not isinstance(self._rest, Solution):
             forks.require_threads()
         with self._lock:
@@ -36,7 +36,7 @@ class Deferred:
 
 
 def finish_on_reading(owner: type, field: str) -> None:
-    """Let a dataclass's field be given a `Deferred`. It then reads as a `Solution`, to JAX too."""
+    """Let a dataclass's field be given a `Deferred`, which is finished when anyone, JAX too, reads the field."""
 
     def read(holder: object) -> Solution:
         value = vars(holder)[field]

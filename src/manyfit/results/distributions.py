@@ -15,10 +15,10 @@ from jax import Array, lax
 
 from manyfit.arithmetic.stacked import barrier
 
-MOST_TERMS = 2000
-NEWTON_STEPS = 7
+MOST_TERMS = 2000  # Only a guard: the continued fraction ends once a term is below eps of the sum.
+NEWTON_STEPS = 7  # Each about doubles the digits, so these reach float64's from a start with hardly one.
 STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
-# Below 16 that series has too few digits. Entry k is for z = k / 2.
+# The first term left out of Stirling's series is 1e-16 at z = 16. Smaller z are looked up: entry k is for z = k / 2.
 STIRLING_TABLE = [0.0] + [
     math.lgamma(z) - (z - 0.5) * math.log(z) + z - 0.5 * math.log(2 * math.pi) for z in np.arange(1, 32) / 2
 ]
@@ -27,7 +27,7 @@ STIRLING_TABLE = [0.0] + [
 class _Tail(NamedTuple):
     part: Array  # The tail, or where `is_rest` the rest of the distribution.
     is_rest: Array
-    density: Array  # Of the logarithm of the root of F.
+    density: Array  # The probability density of log √F.
 
     @property
     def probability(self) -> Array:
@@ -48,9 +48,9 @@ def _tail_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[
 
 
 def t_quantile(log_tail: Array, normal: Array, dof: Array) -> Array:
-    """The t with log P(|T| > t) = `log_tail`, from the `normal` distribution's.
+    """The t with log P(|T| > t) = `log_tail`, starting from the Cornish-Fisher correction of the `normal` quantile.
 
-    The logarithm of the tail is concave in that of t, so Newton's method on those cannot go astray.
+    log P is concave in log t, so Newton's method on the two logarithms cannot go astray.
     """
 
     def step(_: Array, t: Array) -> Array:

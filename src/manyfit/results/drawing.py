@@ -1,4 +1,4 @@
-"""What `Fit.plot` hands to be drawn."""
+"""`Fit.plot`: a fit and its data, made into the plain arrays that `plots/fits.py` draws."""
 
 from math import prod
 from typing import TYPE_CHECKING
@@ -55,7 +55,7 @@ def draw(fit: "Fit", data: prediction.Data, ax: Panels | None) -> Panels:
         outcome = f"R² = {float(one.r2):.3f}" if one.ok else Status(int(one.status)).name
         title = f"[{printing.label_of(fit, index)}]  {outcome}" if index else outcome
         at: np.ndarray | Values = grid
-        if has_curve and model.calendars[0] not in (None, GREGORIAN):  # Matplotlib has no such dates: it gets days.
+        if has_curve and model.calendars[0] not in (None, GREGORIAN):  # Matplotlib gets other calendars as days.
             at = Values("x", _as_dates(grid).view(np.int64), MICROSECOND, model.calendars[0])
         curve = (grid, *map(np.asarray, (one.predict(at), *one.interval(at)))) if has_curve else (grid, grid)
         y_name = y_names[index[-1] if len(y_names) > 1 else 0]

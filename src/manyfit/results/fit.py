@@ -31,7 +31,7 @@ class Fit:
     Statistics are computed when asked for. One that does not hold for a fit is NaN.
     """
 
-    _solution: Solution  # Or a `Deferred`; see below.
+    _solution: Solution  # May be given as a `Deferred`; see `finish_on_reading`.
     _design: Design
     _model: Model
     _labels = Labels()  # A field of `LabelledFit` only: keys can be neither leaves nor static data of a pytree.
@@ -97,7 +97,7 @@ class Fit:
 
     @property
     def r2(self) -> AnyArray:
-        """R², centred if the model holds a constant, be it a column of X."""
+        """R², centred if the model holds a constant, as its intercept or among the columns of X."""
         share = ratio(self._solution.estimate.residual_norm, self._solution.estimate.total_norm)
         return 1 - product(share, share)
 
@@ -119,7 +119,7 @@ class Fit:
     def cov(self) -> AnyArray:
         """(..., p, p): the covariance of the coefficients."""
         stderr, correlation = self.stderr, contrasts.correlation(self._design.spec, self._solution)
-        # The standard errors carry the scale, to all their digits.
+        # Built from the standard errors, so that the diagonal has all their digits.
         return product(correlation, product(stderr[..., None], stderr[..., None, :]))
 
     @property
@@ -199,7 +199,7 @@ class Fit:
         return self._model.response.inverse(values)[()] if self._model.response else values
 
     def residuals(self, x: UserData, y: UserData, *, by: UserData = None) -> AnyArray:
-        """`y - predict(x)`, without the loss of digits."""
+        """`y - predict(x)`, without the digits that subtracting two large, close numbers would lose."""
         if not self._model.response:
             return prediction.apply(self, curves.fitted, Data(x, y, by=by))[0]
         x, y, _, by = prediction.matched([self], Data(x, y, by=by))
@@ -282,6 +282,7 @@ class Fit:
 
     @property
     def _at_hand(self) -> Solution | Deferred:
+        """The solution as it is stored: reading this does not finish a `Deferred`."""
         return vars(self)["_solution"]
 
     @property

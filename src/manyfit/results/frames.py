@@ -55,7 +55,7 @@ def _free_names(names: Sequence[str], taken: Sequence[str], fold: Callable[[str]
 
 
 def as_frame(table: dict[str, UserData], library: str | None) -> UserData:
-    """Of that library, or else of the first that is installed."""
+    """A dataframe of `library`, or else of the first dataframe library that is installed."""
     library = library or next(filter(find_spec, columns.LIBRARIES), "pandas")
     module = extras.require(library, "tables")
 

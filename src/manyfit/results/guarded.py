@@ -1,6 +1,7 @@
-"""Arithmetic on NumPy or JAX arrays that keeps NaN out of the way, where it would spoil other fits' gradients.
+"""Arithmetic on NumPy or JAX arrays that gives NaN for an undefined statistic, with no warning.
 
-NumPy has no gradients, and takes fewer passes.
+Under JAX, bad operands are replaced before the operation and the result is masked after it (the "double where"),
+so that one fit's NaN cannot spoil other fits' gradients. NumPy has no gradients, and takes a shorter path.
 """
 
 import jax
@@ -40,11 +41,8 @@ def root(a: AnyArray) -> AnyArray:
 
 
 def over_root(a: AnyArray, b: AnyArray) -> AnyArray:
-    xp = a.__array_namespace__()
-    if xp is np:
-        with np.errstate(all="ignore"):
-            return ratio(a, np.sqrt(b, dtype=a.dtype))
-    return ratio(a, xp.where(b > 0, xp.sqrt(xp.where(b > 0, b, 1).astype(a.dtype)), 0))
+    with np.errstate(all="ignore"):
+        return ratio(a, np.sqrt(b, dtype=a.dtype) if a.__array_namespace__() is np else root(b.astype(a.dtype)))
 
 
 def matmul(a: AnyArray, b: AnyArray) -> AnyArray:

@@ -29,17 +29,17 @@ class Model:
     names: tuple[str, ...]
     inputs: tuple[Input, ...]
     unused: tuple[tuple[Input, frozenset[Label]], ...]  # Levels that stood only in rows which were left out.
-    calendars: tuple[str | None, ...]  # For each input: that of its dates, if it held any.
+    calendars: tuple[str | None, ...]  # For each input: the calendar of its dates, if it held any.
     is_matrix: bool
-    after_rows: int  # How many axes of y followed that of its observations.
+    after_rows: int  # How many axes of y came after the axis of the observations.
     minimum_norm: bool
     response: Response | None
     is_least_squares: bool
     is_weighted: bool
-    is_decayed: bool = False  # Its weights fall with age, and so say nothing of variances.
+    is_decayed: bool = False  # The weights fall with age, and so say nothing of variances.
     per_row: bool = False  # Each row has a fit, so the observations' axis is one of the batch's.
     axes: tuple[Axis, ...] = ()  # The labels of the batch's last axes, if the inputs had any.
-    columns: Axis = Axis()  # Those of a design matrix.
+    columns: Axis = Axis()  # The labels of a design matrix's columns.
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -56,7 +56,7 @@ class Model:
         return replace(self._with_rows_in_place(batch, index, result), axes=_indexed(self.axes, batch, index, result))
 
     def matcher(self, batch: tuple[int, ...], is_grouped: bool = False) -> Matcher:
-        """For new inputs, which are laid out as the fitted y was."""
+        """A matcher for new inputs, which must be laid out as the fitted y was."""
         axes, axis = list(self.axes), self.axis(batch)
         if is_grouped:
             return Matcher(axes, -len(batch))
@@ -76,6 +76,7 @@ class Model:
             return replace(self, per_row=bool(along), after_rows=rows.ndim - 1 - along[-1] if along else 0)
         if (axis := self.axis(batch)) is None:
             return replace(self, after_rows=0)
+        # By NumPy's rules of indexing, count the axes of the result that come from those before the observations.
         keys: Subscript = [k if isinstance(k, slice | EllipsisType | None | Array) else np.asarray(k) for k in index]
         spans = [0 if k is None or k is ... else k.ndim if getattr(k, "dtype", 0) == "bool" else 1 for k in keys]
         spans = [len(batch) - sum(spans) if key is ... else span for key, span in zip(keys, spans, strict=True)]

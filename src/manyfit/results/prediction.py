@@ -133,8 +133,8 @@ def _repeated(values: Values, length: int, is_matrix: bool) -> Values:
 def _row_by_row(fit: "Fit", kernel: Kernel, reach: AnyArray, aligned: Aligned, owners: Index | None) -> list[AnyArray]:
     """Each row as a series of one, under its own group's or window's fit."""
     batch, every_row = fit.shape, (*aligned.batch, aligned.rows)
-    single = jax.tree.map(lambda values: values.holding(values.array[..., None, :]), aligned[:3])
-    aligned = Aligned(single[0], single[1], single[2], every_row, 1, None)
+    x, y, weights = jax.tree.map(lambda values: values.holding(values.array[..., None, :]), aligned[:3])
+    aligned = Aligned(x, y, weights, every_row, 1, None)
     if owners is None:
         place = len(batch) - 1 - fit._model.after_rows
 

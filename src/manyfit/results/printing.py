@@ -1,4 +1,4 @@
-"""A fit as a short table."""
+"""A fit as text: its short table, and its summary."""
 
 from collections.abc import Mapping, Sequence
 from math import prod
@@ -20,7 +20,7 @@ MOST_SUMMARIES = 4
 
 
 class Report(str):
-    """Shows as it prints, at a prompt too."""
+    """Text that an interactive prompt shows as `print` would, with no quotes or escapes."""
 
     def __repr__(self) -> str:
         return str(self)

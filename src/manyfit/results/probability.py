@@ -42,7 +42,7 @@ def prepare() -> None:
 
 
 def fdr(pvalues: UserData, axis: int | tuple[int, ...] | None = None) -> AnyArray:
-    """P-values adjusted for the false discovery rate, by Benjamini and Hochberg's rule. NaN is passed over.
+    """P-values adjusted for the false discovery rate, by Benjamini and Hochberg's (1995) rule. NaN is passed over.
 
     axis: the axis, or axes, that one family of tests lies along. It is needed if there are several.
     """

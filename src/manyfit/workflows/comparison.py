@@ -36,7 +36,7 @@ SAMPLE = 200  # Fits whose conditioning and loss curves are looked at.
 
 
 class Result(NamedTuple):
-    """How one solver did. What varies from fit to fit is the median over those that QR finds OK."""
+    """How one solver did. A figure that varies from fit to fit is the median over the fits that QR finds OK."""
 
     compile_seconds: float  # What the first call took beyond a later one; zero if it was already compiled.
     seconds: float
@@ -50,7 +50,7 @@ class Result(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
-    """Prints as a table."""
+    """Each solver's fit and `Result`, by the solver's label. A comparison prints as a table."""
 
     fits: dict[str, Fit]
     results: dict[str, Result]
@@ -76,7 +76,7 @@ def compare(
     solvers: Sequence[Solver] | Mapping[str, Solver] = tuple(SOLVERS),
     **options: Any,
 ) -> Comparison:
-    """Run each solver on the same data, and time it with compiling apart and its results awaited.
+    """Run each solver on the same data, and time it until its results are ready. Compiling is timed separately.
 
     solvers: names ("plain gd" is the textbook iteration) or `mf.GradientDescent`s, or a mapping from labels to those.
     The options `by`, `axis`, `weights`, `response`, `dtype` and `device` are those of `fit`.

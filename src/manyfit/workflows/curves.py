@@ -38,11 +38,11 @@ class TransformedFit:
 
     @property
     def keys(self) -> np.ndarray:
-        """Those of a fit with `by=`."""
+        """The groups' keys, after a fit with `by=`."""
         return self.fit.keys  # type: ignore[attr-defined]
 
     def predict(self, x: UserData, *, by: UserData = None) -> AnyArray:
-        """On the scale of y. Right even where `c0` is out of a float's range, as it can be on raw years."""
+        """On the scale of y, and accurate even where `c0` is out of a float's range, as it can be on raw years."""
         return self.fit.predict(x, by=by)
 
     def __repr__(self) -> str:

@@ -37,7 +37,7 @@ def evaluate(rule: object, x: UserData, y: UserData, *, axis: int | None = None,
 
     Rows that lack x or y are left out. One for which the rule gives NaN makes its series' scores NaN.
     `axis` holds the observations; it is by default the one that the rule was fitted with, or the last.
-    `by` has each row's key. The scores are then for the keys of a rule that was fitted to groups, or else for these.
+    `by` has each row's key. There is then a score for each key: the rule's own, if it was fitted to groups.
     """
     rule = rule.fit if isinstance(rule, TransformedFit) else rule
     series: Series | None = None
@@ -95,7 +95,7 @@ def _scores(residuals: AnyArray, y: AnyArray, used: AnyArray, series: Series) ->
     with np.errstate(all="ignore"):
         nobs, residuals = series.total(used), xp.where(used, residuals, 0)
         mse, mae = series.total(residuals**2) / nobs, series.total(abs(residuals)) / nobs
-        # From one of its own values, so that a constant y has no variance at all.
+        # Each series is first shifted by one of its own values, so that a constant y has exactly no variance.
         y = xp.where(used, y - series.in_rows(series.largest(xp.where(used, y, -np.inf))), 0)
         variance = series.total(xp.where(used, y - series.in_rows(series.total(y) / nobs), 0) ** 2) / nobs
         return Scores(mse, xp.sqrt(mse), mae, xp.where(variance > 0, 1 - mse / variance, np.nan)[()], nobs)

@@ -30,7 +30,7 @@ from manyfit.workflows.folds import Forward, KFold
 from manyfit.workflows.validation import as_laid_out
 
 CRITERIA = {"loo": "leave-one-out", "aic": "AIC", "bic": "BIC"}
-TIE = 1e-9  # Scores this close, relatively, are equal to within their accuracy.
+TIE = 1e-9  # Scores this close, relatively, may differ by rounding alone; the earlier candidate then wins.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -46,11 +46,11 @@ class Selection:
 
     @property
     def keys(self) -> np.ndarray:
-        """Those of a selection with `by=`, or for the columns of a dataframe."""
+        """The keys of the groups of `by=`, or the names of the columns of a dataframe y."""
         return self.fits[0].keys  # type: ignore[attr-defined]
 
     def predict(self, x: UserData, *, by: UserData = None) -> np.ndarray:
-        """Each series by its best candidate."""
+        """Predict each series by its best candidate."""
         x, _, _, by = prediction.matched(self.fits, Data(x, by=by))
         return self._by_best(lambda fit, groups: fit.predict(x, by=groups), by)
 
@@ -148,7 +148,7 @@ def select(
     shown = [None] if ridges is None else penalties
     labels = [_label(plan, ridge, len(bases) > 1) for plan in plans for ridge in shown]
     name = CRITERIA[criterion] if isinstance(criterion, str) else f"{type(criterion).__name__}({criterion.k})"
-    if options.get("weights") is None:  # Ours only marked the rows that all candidates can use.
+    if options.get("weights") is None:  # The weights made here only marked the rows that all candidates can use.
         fits = list(map(internals.as_unweighted, fits))
     return Selection(best, tuple(fits), table, np.stack([fit.mse for fit in fits], -1), tuple(labels), name)
 

@@ -21,12 +21,12 @@ class Along(NamedTuple):
         return flags.cumsum(self.axis)
 
     def in_rows(self, of_series: AnyArray) -> AnyArray:
-        """One value for each series, set against its rows."""
+        """One value for each series, shaped to broadcast against the series' rows."""
         return of_series.__array_namespace__().expand_dims(of_series, self.axis)
 
 
 class Within(NamedTuple):
-    """Rows lie along the first axis."""
+    """Series that are groups of rows. The rows lie along the first axis."""
 
     owners: np.ndarray  # -1 for a row of no group.
     groups: int

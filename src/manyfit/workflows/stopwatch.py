@@ -1,4 +1,4 @@
-"""Timing a call, with compiling apart."""
+"""Timing a call, with its first run, which compiles, kept apart."""
 
 import time
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import TypeVar
 import jax
 
 T = TypeVar("T")
-SECONDS = 0.3  # For all the repeats.
+SECONDS = 0.3  # No further repeat starts once the repeats have taken this long.
 
 
 def timed(run: Callable[[], T]) -> tuple[T, float, float]:

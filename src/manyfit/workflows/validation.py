@@ -18,7 +18,7 @@ FitAll = Callable[[np.ndarray], list[Fit]]  # Fits every candidate under the giv
 
 def leave_one_out(fit: Fit, data: Data, complete: np.ndarray) -> np.ndarray:
     errors = np.asarray(prediction.apply(fit, curves.leave_one_out, data)[0])
-    if (groups := data.by) is not None:  # Each row was a series of its own.
+    if (groups := data.by) is not None:  # For groups the kernel gives an error for each row, still to be averaged.
         series, weights = Within(groups.codes, len(groups)), _usable_weights(data, complete, None)
         with np.errstate(all="ignore"):
             errors = series.total(np.where(weights != 0, weights * errors, 0)) / series.total(weights)
