@@ -14,7 +14,7 @@ from manyfit.inputs.keys import Keys
 from manyfit.inputs.labels import as_label
 from manyfit.layouts.choice import is_tall
 from manyfit.results.fit import Fit
-from manyfit.results.labelled import LabelledFit
+from manyfit.results.labelled import with_keys
 from manyfit.runtime import progress
 from manyfit.runtime.shards import on_this_machine
 from manyfit.status import warn_of_failures
@@ -71,7 +71,7 @@ def fit_quietly(x: Any, y: Any, basis: Basis | Plan | None, /, *, is_matrix: boo
     keys = keys if call.groups is None else call.groups.keys
     if keys is None:
         return result
-    return LabelledFit(result._solution, result._design, result._model, keys, call.groups is not None, library)
+    return with_keys(result, keys, call.groups is not None, library)
 
 
 def solve(call: Call) -> Fit:

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-HIGHEST = jax.lax.Precision.HIGHEST
+from manyfit.types import AnyArray, UserData
 
 
 def solved(gram: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -24,15 +23,15 @@ def scipy_lstsq(X: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def cholesky(X: jax.Array, y: jax.Array) -> jax.Array:
-    gram, right = jnp.matmul(X.T, X, precision=HIGHEST), jnp.matmul(y, X, precision=HIGHEST)
+    gram, right = jnp.matmul(X.T, X, precision="highest"), jnp.matmul(y, X, precision="highest")
     return jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(gram), right)
 
 
-def mapped(one_fit: Callable[..., jax.Array]) -> Callable[..., Any]:
+def mapped(one_fit: Callable[..., jax.Array]) -> Callable[..., AnyArray]:
     """`jit(vmap(one_fit))` in the precision of its arguments, and with its result where they are."""
     program = jax.jit(jax.vmap(one_fit))
 
-    def run(*arrays: Any) -> Any:
+    def run(*arrays: AnyArray) -> AnyArray:
         with jax.enable_x64(True):
             result = program(*arrays).block_until_ready()
         return np.asarray(result) if isinstance(arrays[0], np.ndarray) else result
@@ -40,8 +39,8 @@ def mapped(one_fit: Callable[..., jax.Array]) -> Callable[..., Any]:
     return run
 
 
-def in_torch(by_normal_equations: bool) -> Callable[..., Any]:
-    def run(X: Any, y: Any) -> Any:
+def in_torch(by_normal_equations: bool) -> Callable[..., AnyArray]:
+    def run(X: AnyArray, y: AnyArray) -> AnyArray:
         torch = import_module("torch")
         X, y = torch.from_dlpack(X), torch.from_dlpack(y)[..., None]
         coef = torch.linalg.solve(X.mT @ X, X.mT @ y) if by_normal_equations else torch.linalg.lstsq(X, y).solution
@@ -82,7 +81,7 @@ def bincounts(key: np.ndarray, *columns: np.ndarray) -> np.ndarray:
     return solved(sums[:, :-1, :-1], sums[:, :-1, -1])
 
 
-def polars_ds(table: Any) -> np.ndarray:
+def polars_ds(table: UserData) -> np.ndarray:
     """The first column is the key, and the last is y."""
     key, *predictors, y = table.columns
     line = import_module("polars_ds").lin_reg(*predictors, target=y, add_bias=True)
@@ -91,7 +90,7 @@ def polars_ds(table: Any) -> np.ndarray:
 
 
 def running_sums(x: np.ndarray, y: np.ndarray, window: int) -> np.ndarray:
-    """One large value would spoil every later window."""
+    """Windows as differences of cumulative sums: fast, but one large value would spoil every later window."""
 
     def means(values: np.ndarray) -> np.ndarray:
         totals = values.cumsum(1)
@@ -105,7 +104,7 @@ def running_sums(x: np.ndarray, y: np.ndarray, window: int) -> np.ndarray:
 
 def polars_ols(x: np.ndarray, y: np.ndarray, window: int) -> np.ndarray:
     pl, _ = import_module("polars"), import_module("polars_ols")
-    x, y = (array.astype(np.float64, copy=False) for array in (x, y))  # It fails on float32.
+    x, y = (array.astype(np.float64, copy=False) for array in (x, y))  # polars-ols fails on float32.
     table = pl.DataFrame({"key": np.arange(len(x)).repeat(x.shape[1]), "x": x.ravel(), "y": y.ravel()})
     options = {"window_size": window, "min_periods": window, "add_intercept": True, "mode": "coefficients"}
     fits = table.select(pl.col("y").least_squares.rolling_ols("x", **options).over("key")).to_series()

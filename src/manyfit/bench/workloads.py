@@ -1,42 +1,42 @@
 """The main workloads, on seeded data."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.polynomial import polynomial
+from numpy.polynomial.polynomial import polyfit, polyvander
 
 from manyfit.bases.powers import poly
 from manyfit.bench import peers
+from manyfit.calls import Options
 from manyfit.fitting import fit, lstsq
 from manyfit.frontends.table import fit_table
 from manyfit.solvers.descent import GradientDescent
+from manyfit.types import AnyArray, UserData
 from manyfit.workflows import rolling as windows
 
 
 class Peer(NamedTuple):
     name: str
-    run: Callable[..., Any]  # On the workload's arrays.
+    run: Callable[..., AnyArray]  # On the workload's arrays.
     is_library: bool = False  # A ready-made routine, and not the best that an expert writes in a few lines.
     needs: str = "numpy"
     on_device: bool = False  # It takes JAX's arrays too.
 
 
-@dataclass(frozen=True)
-class Workload:
+class Workload(NamedTuple):
     arrays: tuple[np.ndarray, ...]
-    ours: Callable[..., Any]  # Takes the arrays and options, and gives the coefficients.
+    ours: Callable[..., AnyArray]  # Takes the arrays and options, and gives the coefficients.
     all_peers: list[Peer]  # The first needs no other library.
 
     @property
     def peers(self) -> list[Peer]:
-        """Those that are installed."""
+        """The peers whose libraries are installed."""
         return [peer for peer in self.all_peers if find_spec(peer.needs)]
 
 
@@ -68,9 +68,7 @@ def curves(fits: int, rows: int, degree: int) -> Workload:
         [
             Peer("NumPy power sums", partial(peers.power_sums, degree=degree)),
             Peer("jit(vmap(cholesky))", in_jax, on_device=True),
-            Peer(
-                "scipy.linalg.lstsq", lambda x, y: peers.scipy_lstsq(polynomial.polyvander(x, degree), y), True, "scipy"
-            ),
+            Peer("scipy.linalg.lstsq", lambda x, y: peers.scipy_lstsq(polyvander(x, degree), y), True, "scipy"),
         ],
     )
 
@@ -82,8 +80,8 @@ def shared(fits: int, rows: int, degree: int) -> Workload:
         (x, np.sin(2 * x) + np.random.default_rng(0).normal(size=(fits, rows))),
         partial(_polynomial, degree),
         [
-            Peer("NumPy pinv", lambda x, y: y @ np.linalg.pinv(polynomial.polyvander(x, degree)).T),
-            Peer("NumPy polyfit", lambda x, y: polynomial.polyfit(x, y.T, degree).T, True),
+            Peer("NumPy pinv", lambda x, y: y @ np.linalg.pinv(polyvander(x, degree)).T),
+            Peer("NumPy polyfit", lambda x, y: polyfit(x, y.T, degree).T, True),
         ],
     )
 
@@ -96,7 +94,7 @@ def gaps(fits: int, rows: int, degree: int) -> Workload:
         (x, y),
         partial(_polynomial, degree),
         [
-            Peer("NumPy masked products", lambda x, y: peers.masked_products(polynomial.polyvander(x, degree), y)),
+            Peer("NumPy masked products", lambda x, y: peers.masked_products(polyvander(x, degree), y)),
             Peer("xarray polyfit", partial(peers.xarray_polyfit, degree=degree), True, "xarray"),
         ],
     )
@@ -108,7 +106,7 @@ def groups(fits: int, rows: int, columns: int) -> Workload:
     key = rng.permutation(np.arange(fits).repeat(columns + 4 + rng.geometric(1 / (rows - columns - 4), fits)))
     x = rng.normal(size=(columns, len(key)))
 
-    def table(*arrays: Any) -> Any:
+    def table(*arrays: AnyArray) -> UserData:
         given = dict(zip(["key", *(f"x{k}" for k in range(columns)), "y"], arrays, strict=True))
         is_frame = isinstance(arrays[-1], np.ndarray) and find_spec("polars") and find_spec("narwhals")
         return import_module("polars").DataFrame(given) if is_frame else given
@@ -160,5 +158,5 @@ def descent(fits: int, rows: int, columns: int, steps: int = 500, step: float = 
     )
 
 
-def _polynomial(degree: int, x: Any, y: Any, **options: Any) -> Any:
+def _polynomial(degree: int, x: UserData, y: UserData, **options: Unpack[Options]) -> AnyArray:
     return fit(x, y, poly(degree), **options).coef

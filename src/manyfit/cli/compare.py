@@ -2,9 +2,8 @@
 
 import argparse
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,8 @@ from manyfit.frontends.table import arguments_of
 from manyfit.runtime import progress
 from manyfit.workflows.comparison import Comparison, compare
 
+HELP = "race Cholesky, QR and gradient descent"
+DESCRIPTION = "Race Cholesky, QR, and plain and accelerated gradient descent, on a file or on generated data."
 MOST_VALUES = 2**28
 GENERATED = {"fits": 5000, "rows": 50, "predictors": 3, "condition": 1e4, "seed": 0}
 KEY = """
@@ -22,45 +23,35 @@ is for plain descent, XᵀX of standardised columns for Cholesky and gd, and its
 The steps of plain descent grow in proportion to κ, and with momentum to √κ."""
 
 
-def add_to(commands: Any) -> None:
-    parser = commands.add_parser(
-        "compare",
-        help="race Cholesky, QR and gradient descent",
-        description="Race Cholesky, QR, and plain and accelerated gradient descent, on a file or on generated data.",
-    )
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, nargs="?", metavar="FILE", help="CSV, TSV or Parquet")
     parser.add_argument("formula", nargs="?", metavar="FORMULA", help='such as "y ~ poly(x, 2)"')
     loading.add_options(parser)
-    generated = parser.add_argument_group("without a file", f"By default: {GENERATED}")
-    generated.add_argument("--fits", type=_between(int, 1, 10**8), help="how many regressions")
-    generated.add_argument("--rows", type=_between(int, 3, 10**8), help="the rows of each")
-    generated.add_argument("--predictors", type=_between(int, 1, 200), help="the predictors of each")
-    generated.add_argument(
-        "--condition",
-        type=_between(float, 1, 1e24),
-        help="the worst condition number of XᵀX; the fits' are spread evenly, in logarithm, from 1 to this",
-    )
-    generated.add_argument("--seed", type=_between(int, 0, 2**63), help="of the random data")
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="write the plot, as .png, .svg or .pdf")
-    parser.set_defaults(run=run)
+    add = parser.add_argument_group("without a file", f"By default: {GENERATED}").add_argument
+    add("--fits", type=_between(int, 1, 10**8), help="how many regressions")
+    add("--rows", type=_between(int, 3, 10**8), help="the rows of each")
+    add("--predictors", type=_between(int, 1, 200), help="the predictors of each")
+    worst = "the worst condition number of XᵀX; the fits' are spread evenly, in logarithm, from 1 to this"
+    add("--condition", type=_between(float, 1, 1e24), help=worst)
+    add("--seed", type=_between(int, 0, 2**63), help="of the random data")
 
 
 def run(options: argparse.Namespace) -> None:
     sizes = {name: value for name in GENERATED if (value := getattr(options, name)) is not None}
     with writing.replacing(options.plot, "--plot", writing.PICTURES, options.file) as plot:
-        comparison = _on_file(options, sizes) if options.file else _on_generated(options, **GENERATED | sizes)
+        comparison = _on_file(options, sizes) if options.file else _on_generated(options, sizes)
         if plot:
-            comparison.plot()[0].figure.savefig(plot, dpi=110)
+            writing.write_plot(comparison.plot(), plot)
     print(comparison, KEY, sep="\n")
     if plot:
         print(f"\nWrote {options.plot}")
 
 
-def _on_file(options: argparse.Namespace, sizes: dict[str, Any]) -> Comparison:
-    if not options.formula or sizes:
-        raise ValueError(
-            f"--{min(sizes)} is for generated data" if sizes else 'a FILE needs a FORMULA, such as "y ~ x"'
-        )
+def _on_file(options: argparse.Namespace, sizes: Mapping[str, float]) -> Comparison:
+    if sizes:
+        raise ValueError(f"--{min(sizes)} is for generated data")
+    if not options.formula:
+        raise ValueError('a FILE needs a FORMULA, such as "y ~ x"')
     table, account = loading.load(options)
     formula, x, y, basis, given = arguments_of(table, options.formula, options.by, options.weights, {})
     if len(formula.responses) > 1 or not given.pop("intercept"):
@@ -70,9 +61,10 @@ def _on_file(options: argparse.Namespace, sizes: dict[str, Any]) -> Comparison:
         return compare(x, y, basis, **given)
 
 
-def _on_generated(
-    options: argparse.Namespace, fits: Any, rows: Any, predictors: Any, condition: Any, seed: Any
-) -> Comparison:
+def _on_generated(options: argparse.Namespace, sizes: Mapping[str, float]) -> Comparison:
+    sizes = {**GENERATED, **sizes}
+    fits, rows, predictors, seed = (int(sizes[name]) for name in ("fits", "rows", "predictors", "seed"))
+    condition = sizes["condition"]
     if given := [name for name in loading.FOR_FILES if getattr(options, name)]:
         raise ValueError(f"--{given[0]} needs a FILE and a FORMULA")
     if rows < predictors + 2:
@@ -83,9 +75,7 @@ def _on_generated(
     return compare(*generate(fits, rows, predictors, condition, seed))
 
 
-def generate(
-    fits: int, rows: int, predictors: int, condition: float, seed: int
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def generate(fits: int, rows: int, predictors: int, condition: float, seed: int) -> tuple[loading.Table, np.ndarray]:
     """Centred predictors whose XᵀX / n has eigenvalues from 1 down to 1/κ, in random directions."""
     rng = np.random.default_rng(seed)
     noise = rng.normal(size=(fits, rows, predictors))
@@ -97,8 +87,8 @@ def generate(
     return {f"x{k}": np.ascontiguousarray(X[..., k]) for k in range(predictors)}, y
 
 
-def _between(kind: type, least: float, most: float) -> Callable[[str], Any]:
-    def number(text: str) -> Any:
+def _between(kind: type, least: float, most: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
         if not least <= (value := kind(text)) <= most:
             raise argparse.ArgumentTypeError(f"must be from {least:g} to {most:g}, got {text}")
         return value

@@ -22,8 +22,8 @@ QUOTES = ("plain", "multiline")
 MOST_TITLE_LINES = 1000
 MOST_LINE = 2**22
 SPARE_CELLS = 8  # Beyond the header's, where stray separators may leave empty ones.
-END = "the last row"  # The reader drops, in silence, all that follows a quote which is never closed.
-NO_CELL = "\r"  # The reader's text for a null. The copy has no carriage return, so only absent cells are null.
+END = "the last row"  # A sentinel row: DuckDB silently drops all that follows a quote which is never closed.
+NO_CELL = "\r"  # DuckDB's text for a null. The scratch copy has no carriage return, so only absent cells are null.
 NUMBER = re.compile(r"\W*\d[\d\W]*([eE][-+]?\d+)?\W*")
 QUOTE_CURE = "pass --quotes plain if the file's quotes are ordinary characters"
 
@@ -55,9 +55,8 @@ def open_sheet(path: Path, wanted: Wanted, encoding: str, quotes: str | None, fo
             shutil.copyfileobj(file, rows)
             rows.write(f"\n{END}\n")
     except UnicodeError as error:
-        raise ValueError(
-            f"{path} is not {encoding} text; name its encoding, as in --encoding cp1252 or --encoding utf-16"
-        ) from error
+        cure = "name its encoding, as in --encoding cp1252 or --encoding utf-16"
+        raise ValueError(f"{path} is not {encoding} text; {cure}") from error
     names, places = header.places_of(titles, wanted)
     width = max(k for k, title in enumerate(titles, 1) if title)
     cells = [f"cell{k}" for k in range(len(titles) + SPARE_CELLS)]
@@ -84,10 +83,8 @@ def open_sheet(path: Path, wanted: Wanted, encoding: str, quotes: str | None, fo
     )
     last = connection.execute("select rowid, is_end from cells order by rowid desc limit 1").fetchone() or (-1, False)
     if not last[1]:
-        raise ValueError(
-            f"{path} cannot be read: row {last[0] + 2:,} below the header opens a quote that is never closed; "
-            + QUOTE_CURE
-        )
+        row = f"row {last[0] + 2:,} below the header"
+        raise ValueError(f"{path} cannot be read: {row} opens a quote that is never closed; {QUOTE_CURE}")
     connection.execute("delete from cells where rowid = ?", last[:1])
     if quotes is None:
         _refuse_swallowed_rows(connection, separator, width, places)
@@ -135,6 +132,6 @@ def _rows(connection: "DuckDBPyConnection", condition: str) -> np.ndarray:
 
 
 def _trimmed(cell: str) -> str:
-    """SQL. Trimming is slow, so it is kept for the cells that need it."""
+    """SQL for the cell without outer spaces. Trimming is slow, so it is kept for the cells that need it."""
     has_space = " or ".join(f"contains({cell}, chr({ord(space)}))" for space in SPACES if space.isascii())
     return f"if({has_space} or strlen({cell}) > length({cell}), replace(trim({cell}, $spaces), chr(160), ' '), {cell})"

@@ -15,7 +15,7 @@ CURE = "pass --decimal , if the comma is the decimal mark, or --decimal . if the
 
 
 def read(column: Column, decimal: str | None, others: Sequence[Column], na: Sequence[str]) -> np.ndarray | None:
-    """None if some cell is no number. `others` are the file's other columns of numbers, and `na` is of `--na`."""
+    """None if some cell is no number. `others` are the file's other columns of numbers, and `na` holds `--na`."""
     if (start := column.first("true")) and all(_value(column, start.text, mark) is None for mark in MARKS):
         return None  # Spares a column of dates a pass over all its rows.
     mark, values = decimal or ".", _values(column, decimal or ".")
@@ -45,7 +45,7 @@ def undressed(column: Column) -> Column:
 
 
 def missing_codes(column: Column, na: Sequence[str], mark: str) -> list[float]:
-    """Those of `na` that are numbers. They match by value, so that -999 stands for -999.0 too."""
+    """The texts in `na` that are numbers. They match by value, so that -999 stands for -999.0 too."""
     return [code for text in na if (code := _value(column, text, mark)) is not None]
 
 
@@ -55,7 +55,7 @@ def misfit(column: Column, mark: str) -> Found | None:
 
 
 def refusal(column: Column, decimal: str | None) -> ValueError:
-    """For a column that `read` gave up on. It names the misfit of the mark that reads furthest."""
+    """The error for a column that `read` gave up on: the first bad cell, under the mark that reads furthest."""
     bad = max(filter(None, (misfit(column, mark) for mark in ([decimal] if decimal else MARKS))))
     if set(bad.cell) <= set("0123456789+-eE.," + GAPS) and set(bad.cell) & set(MARKS):
         return ValueError(f"{column.holds(bad)}, which is not a number; a column has one decimal mark: {CURE}")
@@ -73,9 +73,8 @@ def _settled(column: Column, marked: Found, others: Sequence[Column]) -> str:
     is_usual = mark == "." and column.sheet.separator in (",", None)
     is_shown = (is_usual or {mark} in readable) and {other_mark} not in readable
     # No program writes decimals as both 950 and 1.050: it pads them all with zeros, or none.
-    is_uneven = column.first(f"not contains(text, '{mark}')") and column.first(
-        f"contains(text, '{mark}') and ends_with(text, '0')"
-    )
+    has_mark = f"contains(text, '{mark}')"
+    is_uneven = column.first(f"not {has_mark}") and column.first(f"{has_mark} and ends_with(text, '0')")
     if is_shown and not is_uneven and not column.first(f"contains(text, '{other_mark}')"):
         return mark
     raise ValueError(f"{column.holds(marked)}, where the {mark!r} may mark decimals or thousands; {CURE}")

@@ -7,7 +7,7 @@ import numpy as np
 BETWEEN = "\x1f"  # Joins cells, so that one search covers a whole row.
 WORDS = "totals?|totale|totaal|sum|summe|suma|gesamt|insgesamt|average|mean"
 LABEL = rf"(?i)(^|{BETWEEN})\s*((grand |sub-? ?)?({WORDS})|[^{BETWEEN}]* total)\s*:?\s*({BETWEEN}|$)"
-ROUNDING = 1e-3  # A sheet adds up its values before it rounds them for show.
+ROUNDING = 1e-3  # Relative. A spreadsheet adds up its values before it rounds them for show, so sums are inexact.
 
 
 def has_label(texts: Sequence[str]) -> str:
@@ -20,9 +20,8 @@ def by_sums(columns: Mapping[str, np.ndarray], responses: Collection[str], rows:
 
     Small numbers such as 1, 2, 3 often add up by chance, so a response alone must be the sum of three or more.
     """
-    numbers = {
-        name: np.ma.filled(c.astype(float, copy=False), np.nan) for name, c in columns.items() if c.dtype.kind in "fiu"
-    }
+    numeric = {name: column for name, column in columns.items() if column.dtype.kind in "fiu"}
+    numbers = {name: np.ma.filled(column.astype(float, copy=False), np.nan) for name, column in numeric.items()}
 
     def terms(values: np.ndarray, row: int) -> int:
         """How many values, other than zeros, add up to the row's; or 0 if they do not."""

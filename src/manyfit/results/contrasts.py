@@ -1,13 +1,13 @@
-"""Tests of linear combinations of the coefficients.
+"""The coefficients taken together: Wald tests of their linear combinations, and their correlations.
 
-They are carried to the working columns in twice the precision: raw coefficients could cancel to
+Contrasts are carried to the working columns in twice the precision: raw coefficients could cancel to
 nothing, and a combination may be determined where its coefficients are not.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,40 +18,40 @@ from manyfit.arithmetic.sums import exact_row_sum
 from manyfit.arithmetic.twofold import Twofold, exponent_of, join
 from manyfit.bases.column_spec import ColumnSpec
 from manyfit.covariance import sandwich
+from manyfit.inputs.arguments import for_each_fit
 from manyfit.inputs.floats import as_floats
 from manyfit.inputs.labels import nearest, text_of
 from manyfit.inputs.matching import Axis, axes_of
 from manyfit.moments.exact_columns import exact_map, scaled
 from manyfit.results import probability
 from manyfit.results.curves import Curve
-from manyfit.results.guarded import product, ratio
+from manyfit.results.guarded import filled, matmul, product, ratio
 from manyfit.runtime.backend import Task
 from manyfit.runtime.choice import choose_like
 from manyfit.solvers.qr import gram_schmidt
 from manyfit.solvers.solution import Solution
+from manyfit.types import AnyArray, PyTree, UserData
+
+if TYPE_CHECKING:
+    from manyfit.results.fit import Fit
 
 
 class Test(NamedTuple):
-    """One value for each fit; but the estimate of an F test is (..., contrasts)."""
+    """Each field has one value for each fit, except that the estimate of an F test is (..., contrasts)."""
 
-    estimate: Any
-    statistic: Any
-    pvalue: Any
+    estimate: AnyArray
+    statistic: AnyArray
+    pvalue: AnyArray
 
 
-def run(
-    spec: ColumnSpec,
-    names: Sequence[str],
-    solution: Solution,
-    sigma: Any,
-    contrast: Any,
-    value: Any,
-    match: Callable[[Any, str, tuple[Axis, ...]], Any],
-) -> Test:
-    """`match` lines a labelled value up with the fits."""
-    (factorization, estimate), batch = solution, solution.estimate.status.shape
-    matrix, is_joint = _as_matrix(contrast, names)
-    value = match(value, "value", (axes_of(contrast)[:1] or (Axis(),)) * is_joint)
+def run_test(fit: "Fit", contrast: UserData, value: UserData) -> Test:
+    spec, solution, batch, sigma = fit._design.spec, fit._solution, fit.shape, fit._inferred(fit.sigma)
+    factorization, estimate = solution
+    matrix, is_joint = _as_matrix(contrast, fit.names)
+    axes, keys = fit._model.axes, None
+    if fit._labels.is_grouped:  # The keys label the first axis of the batch, and the model's axes any others.
+        axes, keys = axes[1 - len(batch) :] * (len(batch) > 1), fit._labels.keys
+    value = for_each_fit(value, "value", axes + (axes_of(contrast)[:1] or (Axis(),)) * is_joint, keys)
     values, wanted = as_floats(value, "value"), (*batch, len(matrix)) if is_joint else batch
     try:
         values = values.__array_namespace__().broadcast_to(values, wanted).reshape(*batch, len(matrix))
@@ -71,8 +71,8 @@ def run(
     return Test(estimates, product(root, root), pvalue) if is_joint else Test(estimates[..., 0][()], root, pvalue)
 
 
-def _as_matrix(contrast: Any, names: Sequence[str]) -> tuple[np.ndarray, bool]:
-    def row(given: Any) -> Any:
+def _as_matrix(contrast: UserData, names: Sequence[str]) -> tuple[np.ndarray, bool]:
+    def row(given: UserData) -> UserData:
         if (own := axes_of(given)) and own[-1].labels is not None and not own[-1].is_default:
             labels, weights = list(map(text_of, own[-1].plain().labels)), as_floats(given, "contrast")
             if len(set(labels)) < len(labels):
@@ -96,7 +96,7 @@ def _as_matrix(contrast: Any, names: Sequence[str]) -> tuple[np.ndarray, bool]:
     return np.atleast_2d(matrix), matrix.ndim == 2
 
 
-def _independent_rows(matrix: np.ndarray, values: Any) -> np.ndarray:
+def _independent_rows(matrix: np.ndarray, values: AnyArray) -> np.ndarray:
     """A row that follows from others, as a - c does from a - b and b - c, adds nothing to a test."""
     balanced = matrix / np.where(matrix.any(0), abs(matrix).max(0), 1)
     sizes = np.where(matrix.any(1), abs(balanced).max(1), 1)
@@ -107,12 +107,13 @@ def _independent_rows(matrix: np.ndarray, values: Any) -> np.ndarray:
     if not isinstance(values, jax.core.Tracer):
         values = np.asarray(values) / sizes
         implied = values[..., independent] @ (balanced @ np.linalg.pinv(balanced[independent])).T
+        # 1e-9 is far above the rounding of the pseudoinverse, and far below any difference that a user would mean.
         if (abs(implied - values) > 1e-9 * abs(values).max(-1, keepdims=True)).any():
             raise ValueError("some rows of contrast follow from the others, but their values do not")
     return independent
 
 
-def _test_each(spec: ColumnSpec, matrix: Array, independent: Array, *of_fits: Any) -> tuple[Array, Array]:
+def _test_each(spec: ColumnSpec, matrix: Array, independent: Array, *of_fits: PyTree) -> tuple[Array, Array]:
     fits = max(map(len, jax.tree.leaves(of_fits)))
     of_fits = jax.tree.map(lambda array: jnp.broadcast_to(array, (fits, *array.shape[1:])), of_fits)
     return jax.vmap(partial(_test_one, spec, matrix, independent))(*of_fits)
@@ -133,7 +134,8 @@ def _test_one(
     open_terms = ((matrix != 0) & jnp.isnan(unit_stderr)).sum(1)
     determined = is_usable & ((open_terms == 0) | (open_terms > 1) & (null <= along))
 
-    # Made orthonormal, with the gaps from their values in tow, the rows are independent t tests.
+    # Gram-Schmidt makes the contrasts orthonormal, and so independent t tests. A last column, estimate - value,
+    # goes through the same row operations but counts in no inner product. Repeats restore lost orthogonality.
     stack = join([stack[:, :-1] * kept.astype(matrix.dtype), (estimate - value)[:, None]], 1)
     stack, metric = scaled(stack, -exponent_of(along)[:, None]), jnp.append(kept, False).astype(matrix.dtype)
     if len(matrix) > 1:
@@ -150,3 +152,18 @@ def _test_one(
         (square,) = sandwich.wald(*(array[..., None] for array in (projector, curve.meat, curve.blind, gap)))
         root = jnp.sqrt(square / independent.sum()) * (jnp.sign(gaps[0]) if len(matrix) == 1 else 1)
     return jnp.where(determined, estimate.high, jnp.nan), jnp.where(determined.all(), root, jnp.nan)
+
+
+def correlation(spec: ColumnSpec, solution: Solution) -> AnyArray:
+    """The coefficients' correlations, as (..., p, p), with zeros where a coefficient has no standard error."""
+    factorization, sandwich = solution.factorization, solution.estimate.sandwich
+    xp = factorization.factor.__array_namespace__()
+    with np.errstate(all="ignore"):
+        to_reported = xp.moveaxis(spec.map_to_reported(xp.moveaxis(factorization.origin, -1, 0)), (0, 1), (-2, -1))
+        kept = (xp.arange(spec.reported) < factorization.rank[..., None, None]) & xp.isfinite(factorization.factor)
+        rows = matmul(to_reported[..., -spec.reported :, :], xp.where(kept, factorization.factor, 0))
+        rows = filled(ratio(rows, factorization.unit_stderr[..., None]))
+        if sandwich is not None:
+            rows = filled(ratio(rows, sandwich.ratio[..., None]))
+        spread = rows if sandwich is None else matmul(rows, filled(sandwich.meat))
+        return xp.where(xp.eye(spec.reported, dtype=bool), 1, matmul(spread, rows.swapaxes(-1, -2)))

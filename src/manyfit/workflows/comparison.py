@@ -16,10 +16,13 @@ from manyfit.inputs import arguments, columns
 from manyfit.inputs.arrays import as_values
 from manyfit.inputs.keys import Groups
 from manyfit.plots import comparison as plots
+from manyfit.plots.panels import Panels
+from manyfit.results import internals
 from manyfit.results.fit import Fit
 from manyfit.solvers.descent import GradientDescent
 from manyfit.status import tally
 from manyfit.tables import lines_of
+from manyfit.types import AnyArray, UserData
 from manyfit.workflows.stopwatch import timed
 
 Solver = str | GradientDescent
@@ -33,7 +36,7 @@ SAMPLE = 200  # Fits whose conditioning and loss curves are looked at.
 
 
 class Result(NamedTuple):
-    """How one solver did. What varies from fit to fit is the median over those that QR finds OK."""
+    """How one solver did. A figure that varies from fit to fit is the median over the fits that QR finds OK."""
 
     compile_seconds: float  # What the first call took beyond a later one; zero if it was already compiled.
     seconds: float
@@ -47,13 +50,13 @@ class Result(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
-    """Prints as a table."""
+    """Each solver's fit and `Result`, by the solver's label. A comparison prints as a table."""
 
     fits: dict[str, Fit]
     results: dict[str, Result]
     _courses: list[plots.Course]
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Panels | None = None) -> Panels:
         """Error against steps and against time, and steps against conditioning. `ax` is three axes."""
         return plots.draw(self._courses, ax)
 
@@ -67,13 +70,13 @@ class Comparison:
 
 
 def compare(
-    x: Any,
-    y: Any,
+    x: UserData,
+    y: UserData,
     basis: Basis | None = None,
     solvers: Sequence[Solver] | Mapping[str, Solver] = tuple(SOLVERS),
     **options: Any,
 ) -> Comparison:
-    """Run each solver on the same data, and time it with compiling apart and its results awaited.
+    """Run each solver on the same data, and time it until its results are ready. Compiling is timed separately.
 
     solvers: names ("plain gd" is the textbook iteration) or `mf.GradientDescent`s, or a mapping from labels to those.
     The options `by`, `axis`, `weights`, `response`, `dtype` and `device` are those of `fit`.
@@ -81,10 +84,7 @@ def compare(
     if refused := set(options) - {"by", "axis", "weights", "response", "dtype", "device"}:
         raise TypeError(f"compare has no option {refused.pop()!r}")
     x, y, options, *_ = arguments.matched(x, y, options, names_in(basis))
-    x, options = (
-        columns.as_mapping(x),
-        options | ({} if options.get("by") is None else {"by": Groups.of(options["by"])}),
-    )
+    x, options["by"] = columns.as_mapping(x), None if options.get("by") is None else Groups.of(options["by"])
     if columns.is_frame(y):
         y = as_values(y, "y").array
     solvers = [solvers] if isinstance(solvers, Solver) else solvers
@@ -92,9 +92,7 @@ def compare(
         solvers = {s if isinstance(s, str) else f"gd {k}": s for k, s in enumerate(solvers)}
     if not solvers:
         raise ValueError("solvers is empty")
-    chosen = {
-        name: SOLVERS.get(solver, solver) if isinstance(solver, str) else solver for name, solver in solvers.items()
-    }
+    chosen = {name: SOLVERS.get(s, s) if isinstance(s, str) else s for name, s in solvers.items()}
 
     def run(solver: Solver) -> Fit:
         fit = fit_quietly(x, y, basis, solver=solver, **options)
@@ -104,21 +102,21 @@ def compare(
     timings = {name: timed(partial(run, solver)) for name, solver in chosen.items()}
     fits = {name: fit for name, (fit, _, _) in timings.items()}
     by_qr = [fits[name] for name, solver in chosen.items() if solver == "qr"]
-    exact = jax.device_get((by_qr[0] if by_qr else run("qr"))._unlabelled())
+    exact = internals.on_host(by_qr[0] if by_qr else run("qr"))
     (sound,) = np.nonzero(np.ravel(exact.ok))
     if not len(sound):
         raise ValueError(f"no fit is well posed, so there is nothing to compare: {tally(np.asarray(exact.status))}")
     sample = sound[np.unique(np.linspace(0, len(sound) - 1, SAMPLE).astype(int))]
-    raw, standardised = _conditions(exact, sample)
-    least, variance = _flat(exact, exact.mse), _variance(exact)
+    raw, standardised = internals.condition_numbers(exact, sample)
+    least, variance = _flat(exact, exact.mse), internals.variance_of_y(exact)
+    variance = np.where(variance > 0, variance, 1)
 
     results, courses = {}, []
     for name, solver in chosen.items():
         fit, first, seconds = timings[name]
         descent = GradientDescent() if solver == "gd" else solver if isinstance(solver, GradientDescent) else None
-        condition = (
-            np.sqrt(standardised) if solver == "qr" else raw if descent and not descent.standardize else standardised
-        )
+        is_raw = descent and not descent.standardize
+        condition = np.sqrt(standardised) if solver == "qr" else raw if is_raw else standardised
         steps, ok = _flat(fit, fit.steps) if descent else None, _flat(fit, fit.ok)
         results[name] = Result(
             compile_seconds=max(first - seconds, 0),
@@ -130,32 +128,22 @@ def compare(
             converged=float(ok[sound].mean()),
             condition=float(np.median(condition)),
         )
-        excess, times = np.array([results[name].excess_error]), np.array([seconds])
+        excess, times, taken = np.array([results[name].excess_error]), np.array([seconds]), None
         if descent and steps is not None:
             few_x, few_y, few_options = _some_series(x, y, options, exact.shape, sample)
-            traced = replace(descent, history=True, max_steps=int(steps[sample].max()))
+            traced = replace(descent, history=True, max_steps=int((taken := steps[sample]).max()))
             history = np.asarray(fit_quietly(few_x, few_y, basis, solver=traced, **few_options).history)
             excess = np.median((history - least[sample, None]) / variance[sample, None], 0)
             # The time is measured at a few step counts, and interpolated between them.
             counts = sorted({0, traced.max_steps // 100, traced.max_steps // 10} - {traced.max_steps})
             spent = [min(timed(partial(run, replace(descent, max_steps=count)))[2], seconds) for count in counts]
             times = np.interp(range(len(excess)), [*counts, traced.max_steps], np.maximum.accumulate([*spent, seconds]))
-        courses.append(
-            plots.Course(name, excess, times, condition, None if steps is None else steps[sample], ok[sample])
-        )
+        courses.append(plots.Course(name, excess, times, condition, taken, ok[sample]))
     return Comparison(fits, results, courses)
 
 
-def _flat(fit: Fit, values: Any) -> np.ndarray:
+def _flat(fit: Fit, values: AnyArray) -> np.ndarray:
     return np.asarray(values).reshape(prod(fit.shape), *np.shape(values)[len(fit.shape) :])
-
-
-def _variance(fit: Fit) -> np.ndarray:
-    """Of y, or 1 where it is constant."""
-    variance = _flat(fit, fit._solution.estimate.total_norm) ** 2 / np.maximum(
-        _flat(fit, fit._solution.factorization.weight), 1e-30
-    )
-    return np.where(variance > 0, variance, 1)
 
 
 def _digits(coef: np.ndarray, exact: np.ndarray) -> np.ndarray:
@@ -163,48 +151,25 @@ def _digits(coef: np.ndarray, exact: np.ndarray) -> np.ndarray:
     return -np.log10(np.clip(np.nan_to_num(errors, nan=1), np.finfo(coef.dtype).eps, 1)) + 0.0
 
 
-def _conditions(fit: Fit, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The condition numbers of XᵀX: for the raw columns, and for the standardised working ones."""
-    factorization = fit._solution.factorization
-    factor, origin = (
-        _flat(fit, array)[sample].astype(np.float64) for array in (factorization.factor, factorization.origin)
-    )
-    raw = np.linalg.cond(np.moveaxis(fit._design.spec.map_to_reported(origin.T), -1, 0) @ factor) ** 2
-    if factor.shape[1] == 1:
-        return raw, raw
-    # The slopes' rows of the factor invert the centred cross-products.
-    centred = np.linalg.pinv(factor[:, 1:] / np.linalg.norm(factor[:, 1:], axis=2, keepdims=True), rtol=0)
-    return raw, np.linalg.cond(centred / np.linalg.norm(centred, axis=1, keepdims=True)) ** 2
-
-
 def _some_series(
-    x: Any, y: Any, options: dict[str, Any], batch: tuple[int, ...], sample: np.ndarray
-) -> tuple[Any, Any, dict[str, Any]]:
+    x: UserData, y: UserData, options: dict[str, Any], batch: tuple[int, ...], sample: np.ndarray
+) -> tuple[UserData, UserData, dict[str, Any]]:
     """The arguments of the call, cut down to the fits in `sample`."""
     if (groups := options.get("by")) is not None:
         places = np.full(len(groups) + 1, -1)
         places[sample] = range(len(sample))
         return x, y, options | {"by": Groups(groups.keys[sample], places[groups.codes])}
-    axis = options.get("axis", -1) % as_values(y, "y").array.ndim - as_values(y, "y").array.ndim
+    ndim, rest = as_values(y, "y").array.ndim, dict(options)
+    axis = rest.pop("axis", -1) % ndim - ndim
 
-    def cut(given: Any) -> Any:
-        array = given if isinstance(given, jax.Array) else np.asanyarray(given)
-        array = (
-            array
-            if array.ndim == 1
-            else array.transpose(np.r_[np.delete(np.arange(array.ndim), axis), array.ndim + axis])
-        )
-        front = array.shape[:-1]
-        index = np.unravel_index(sample, batch)[len(batch) - len(front) :] if front else ()
-        return (
-            array[tuple(k % size for k, size in zip(index, front, strict=True))]
-            if front
-            else array[None].repeat(len(sample), 0)
-        )
+    def cut(given: UserData) -> AnyArray:
+        array: AnyArray = given if isinstance(given, jax.Array) else np.asanyarray(given)
+        if array.ndim == 1:
+            return array[None].repeat(len(sample), 0)
+        array = np.moveaxis(array, axis, -1)
+        index = np.unravel_index(sample, batch)[1 - array.ndim :]
+        return array[tuple(k % size for k, size in zip(index, array.shape[:-1], strict=True))]
 
-    rest = {
-        key: cut(value) if key == "weights" and value is not None else value
-        for key, value in options.items()
-        if key != "axis"
-    }
+    if rest.get("weights") is not None:
+        rest["weights"] = cut(rest["weights"])
     return {name: cut(values) for name, values in x.items()} if isinstance(x, Mapping) else cut(x), cut(y), rest

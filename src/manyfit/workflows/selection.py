@@ -1,7 +1,7 @@
 """Choosing, for each series, the best of several models."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -18,16 +18,19 @@ from manyfit.inputs.keys import Groups
 from manyfit.inputs.predictors import Predictors
 from manyfit.learning import plan_for
 from manyfit.plots import selection as plots
+from manyfit.plots.panels import Panels
+from manyfit.results import internals, prediction
 from manyfit.results.fit import Fit
+from manyfit.results.prediction import Data
 from manyfit.status import Status, warn_of_failures
 from manyfit.tables import lines_of
+from manyfit.types import AnyArray, UserData
 from manyfit.workflows import validation
 from manyfit.workflows.folds import Forward, KFold
-from manyfit.workflows.series import Along, Within
 from manyfit.workflows.validation import as_laid_out
 
 CRITERIA = {"loo": "leave-one-out", "aic": "AIC", "bic": "BIC"}
-TIE = 1e-9  # Scores this close, relatively, are equal to within their accuracy.
+TIE = 1e-9  # Scores this close, relatively, may differ by rounding alone; the earlier candidate then wins.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -42,58 +45,46 @@ class Selection:
     criterion: str
 
     @property
-    def keys(self) -> Any:
-        """Those of a selection with `by=`, or for the columns of a dataframe."""
+    def keys(self) -> np.ndarray:
+        """The keys of the groups of `by=`, or the names of the columns of a dataframe y."""
         return self.fits[0].keys  # type: ignore[attr-defined]
 
-    def predict(self, x: Any, *, by: Any = None) -> np.ndarray:
-        """Each series by its best candidate."""
-        x, _, _, by = self._matched(x, None, by)
+    def predict(self, x: UserData, *, by: UserData = None) -> np.ndarray:
+        """Predict each series by its best candidate."""
+        x, _, _, by = prediction.matched(self.fits, Data(x, by=by))
         return self._by_best(lambda fit, groups: fit.predict(x, by=groups), by)
 
-    def residuals(self, x: Any, y: Any, *, by: Any = None) -> np.ndarray:
-        x, y, _, by = self._matched(x, y, by)
+    def residuals(self, x: UserData, y: UserData, *, by: UserData = None) -> np.ndarray:
+        x, y, _, by = prediction.matched(self.fits, Data(x, y, by=by))
         return self._by_best(lambda fit, groups: fit.residuals(x, y, by=groups), by)
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Panels | None = None) -> Panels:
         """The training error and the criterion, candidate by candidate."""
         train, scores = (array.reshape(-1, len(self.fits)) for array in (self.train_mse, self.scores))
         return plots.draw(self.labels, train, scores, np.ravel(self.best), self.criterion, ax)
 
     def __repr__(self) -> str:
         unscored, *counts = np.bincount(np.ravel(self.best) + 1, minlength=len(self.fits) + 1)
-        cells = [
-            ["", *map(str, range(len(self.fits)))],
-            ["candidate", *self.labels],
-            ["best for", *(f"{n:,}" for n in counts)],
-        ]
-        title = (
-            f"Selection by {self.criterion}: {np.size(self.best):,} series"
-            + f", {unscored:,} with no score" * bool(unscored)
-        )
-        return "\n".join([title, *lines_of(cells)])
+        numbers, wins = map(str, range(len(self.fits))), (f"{count:,}" for count in counts)
+        title = f"Selection by {self.criterion}: {np.size(self.best):,} series"
+        title += f", {unscored:,} with no score" * bool(unscored)
+        return "\n".join([title, *lines_of([["", *numbers], ["candidate", *self.labels], ["best for", *wins]])])
 
-    def _matched(self, x: Any, y: Any, by: Any) -> tuple[Any, Any, Any, Any]:
-        weights = None
-        for fit in self.fits:  # Each may read other predictors.
-            x, y, weights, by = fit._matched(x, y, weights, by)
-        return x, y, weights, by
-
-    def _by_best(self, apply: Callable[[Fit, Any], Any], by: Any) -> np.ndarray:
+    def _by_best(self, apply: Callable[[Fit, Groups | None], AnyArray], by: UserData) -> np.ndarray:
         groups = None if by is None else Groups.of(by)
-        result, owners = np.array(np.nan), self.fits[0]._fit_of_each_row(groups, None)
+        result, owners = np.array(np.nan), internals.labels_of(self.fits[0]).owners(groups, None)
         for k in np.unique(np.maximum(self.best, 0)) if np.size(self.best) else [0]:
             values = np.asarray(apply(self.fits[k], groups))
             best = np.asarray(self.best) if owners is None else np.append(self.best, -1)[owners]
             if values.ndim > best.ndim:
-                best = np.expand_dims(best, -1 if (axis := self.fits[k]._axis) is None else axis)
+                best = np.expand_dims(best, -1 if (axis := prediction.rows_axis(self.fits[k])) is None else axis)
             result = np.where(best == k, values, result)
         return result[()]
 
 
 def select(
-    x: Any,
-    y: Any,
+    x: UserData,
+    y: UserData,
     candidates: Sequence[Basis] | Basis | None = None,
     criterion: str | KFold | Forward = "loo",
     *,
@@ -114,13 +105,10 @@ def select(
     given, observed = Predictors(x), as_values(y, "y")
     axis = shapes.front_axis(options.get("axis", -1), observed)
     groups = options["by"] = None if options.get("by") is None else Groups.of(options["by"])
-    series = Along(-1 if axis is None else axis) if groups is None else Within(groups.codes, len(groups))
 
-    def plans_under(weights: Any) -> list[tuple[Plan, list[Values]]]:
+    def plans_under(weights: UserData) -> list[tuple[Plan, list[Values]]]:
         weights = None if weights is None else as_values(as_laid_out(weights, axis), "weights")
-        plans = [
-            None if _is_mean(basis) else plan_for(basis, given, observed, weights, axis, groups) for basis in bases
-        ]
+        plans = [None if _is_mean(b) else plan_for(b, given, observed, weights, axis, groups) for b in bases]
         # The mean names no predictor, so it takes its rows from a candidate that does.
         other, inputs = next(filter(None, plans), None) or plan_for(bases[0], given, observed, weights, axis, groups)
         return [plan or (Plan(other.inputs, ()), inputs) for plan in plans]
@@ -138,16 +126,16 @@ def select(
     plans = [plan for plan, _ in planned]  # Every fold keeps the knots and levels of the whole.
     models = [(plan, {**options, "ridge": ridge}) for plan in plans for ridge in penalties]
 
-    def fit_all(weights: Any) -> list[Fit]:
+    def fit_all(weights: UserData) -> list[Fit]:
         return [fit_quietly(x, y, basis, **{**given, "weights": as_laid_out(weights, axis)}) for basis, given in models]
 
-    fits = fit_all(weights)
+    fits, data = fit_all(weights), Data(x, y, as_laid_out(weights, axis), groups)
     if criterion in ("aic", "bic"):
         scores = [getattr(fit, str(criterion)) for fit in fits]
     elif isinstance(criterion, str):
-        scores = [validation.leave_one_out(fit, x, y, as_laid_out(weights, axis), complete, groups) for fit in fits]
+        scores = [validation.leave_one_out(fit, data, complete) for fit in fits]
     else:
-        scores = validation.held_out(criterion, fit_all, x, y, weights, complete, axis, series, groups)
+        scores = validation.held_out(criterion, fit_all, data, complete, axis)
 
     status = np.stack([fit.status for fit in fits], -1)
     table = np.where((status == Status.OK) | (status == Status.RANK_DEFICIENT), np.stack(scores, -1), np.nan)
@@ -157,12 +145,11 @@ def select(
     best = np.where(is_best.any(-1), is_best.argmax(-1), -1)[()]
     warn_of_failures(status)
 
-    labels = [
-        _label(plan, ridge if ridges is not None else None, len(bases) > 1) for plan in plans for ridge in penalties
-    ]
+    shown = [None] if ridges is None else penalties
+    labels = [_label(plan, ridge, len(bases) > 1) for plan in plans for ridge in shown]
     name = CRITERIA[criterion] if isinstance(criterion, str) else f"{type(criterion).__name__}({criterion.k})"
-    if options.get("weights") is None:  # Ours only marked the rows that all candidates can use.
-        fits = [replace(fit, _model=replace(fit._model, is_weighted=False)) for fit in fits]
+    if options.get("weights") is None:  # The weights made here only marked the rows that all candidates can use.
+        fits = list(map(internals.as_unweighted, fits))
     return Selection(best, tuple(fits), table, np.stack([fit.mse for fit in fits], -1), tuple(labels), name)
 
 
@@ -170,7 +157,9 @@ def _is_mean(basis: Basis | None) -> bool:
     return isinstance(basis, Powers) and basis.degree == 0 and basis.on is None
 
 
-def _check(bases: Sequence[Any], penalties: Sequence[Any], criterion: Any, options: Mapping[str, Any]) -> None:
+def _check(
+    bases: Sequence[object], penalties: Sequence[object], criterion: object, options: Mapping[str, object]
+) -> None:
     if not (isinstance(criterion, KFold | Forward) or (isinstance(criterion, str) and criterion in CRITERIA)):
         raise ValueError(f"criterion must be one of {list(CRITERIA)}, a mf.KFold or a mf.Forward, got {criterion!r}")
     if not bases or not penalties:
@@ -187,7 +176,7 @@ def _check(bases: Sequence[Any], penalties: Sequence[Any], criterion: Any, optio
         raise ValueError(f"criterion={criterion!r} does not hold under a penalty; use 'loo', mf.KFold or mf.Forward")
 
 
-def _label(plan: Plan, ridge: Any, name_the_basis: bool) -> str:
+def _label(plan: Plan, ridge: float | None, name_the_basis: bool) -> str:
     names = [column.name for column in plan.columns]
     basis = "mean" if not names else " + ".join(names) if len(names) < 3 else f"{names[0]} … {names[-1]}"
     return basis if ridge is None else f"{basis}, " * name_the_basis + f"ridge {ridge:.3g}"
