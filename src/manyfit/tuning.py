@@ -43,6 +43,7 @@ REVISIT_FITS, REVISIT_TURNS = 16, 256  # A turn takes at least that many fits, a
 FUSED_VECTORISED, FUSED_IN_ORDER, FUSED_ON_ACCELERATOR = 11, 7, 6  # Columns whose products one pass keeps in registers.
 TILE = 3  # Beyond those, three columns against three keep nine sums and their operands in 16 registers.
 SAMPLE_ROWS = 16  # An origin from this many rows lies within about a quarter of a standard deviation of the mean.
+SAMPLED_FROM = 128  # Rows. A CPU sums fewer, which are in its cache, sooner than it picks a sample out of them.
 FEW_INPUTS = 4  # With no more, finding the rows in use anew for each column beats storing them.
 UNROLLED_COLUMNS = 16  # A narrower matrix is taken apart into columns, which spares storing its transpose.
 FEW_COEFFICIENTS = 6  # Up to this many, a gradient step is fastest as one pass that reads w once for all.

@@ -22,10 +22,15 @@ class Ops:
     narrow: int  # The most columns whose products are summed in one fused pass.
     fuses: bool = True  # Whether sums must be written as one reduction to share a pass.
     reorders: bool = False  # The program is compiled with leave to spread each sum over at least four vector lanes.
+    sampled_from: int = tuning.SAMPLED_FROM
 
     @property
     def run(self) -> int:
         return 4 * RUN if self.reorders else RUN
+
+    def sample_step(self, rows: int) -> int:
+        """The distance between the rows that an origin is taken from."""
+        return rows // tuning.SAMPLE_ROWS if rows >= self.sampled_from else 1
 
     def row_sums(self, terms: Sequence[Array], peaks: Sequence[Array] = ()) -> list[Array]:
         """The sum of each of `terms`, then the largest magnitude in each of `peaks`."""
@@ -72,7 +77,8 @@ class Ops:
 
 VECTORISED = Ops(tuning.FUSED_VECTORISED, reorders=True)  # On a CPU.
 IN_ORDER = Ops(tuning.FUSED_IN_ORDER)  # On a CPU, for programs whose arithmetic must not be reordered.
-ON_ACCELERATOR = Ops(tuning.FUSED_ON_ACCELERATOR, fuses=False)  # Its compiler fuses plain sums by itself.
+# Its compiler fuses plain sums by itself, and every pass over the rows costs as much as the first.
+ON_ACCELERATOR = Ops(tuning.FUSED_ON_ACCELERATOR, fuses=False, sampled_from=tuning.SAMPLE_ROWS)
 
 
 def _tiled_products(pieces: Sequence[Array], width: int) -> Array:

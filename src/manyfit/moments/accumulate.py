@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from manyfit import tuning
 from manyfit.arithmetic.encoded import EncodedArray
 from manyfit.arithmetic.ops import Ops
 from manyfit.arithmetic.stacked import barrier, join_fits_last
@@ -54,7 +53,7 @@ def accumulate_in_one_pass(design: Design, rows: Rows, ops: Ops) -> Moments:
         mask = row_mask(replace(rows, predictors=()).transposed())
         return prepare(design, rows, ops)._replace(mask=mask._replace(invalid=None))
 
-    ready, sample = trusting(rows), trusting(rows.every(sample_step(rows.y.values.shape[1])))
+    ready, sample = trusting(rows), trusting(rows.every(ops.sample_step(rows.y.values.shape[1])))
     moments, _ = sum_products(design, ready, sum_values(sample, ops), ops)
     count = (
         moments.products[0]
@@ -62,10 +61,6 @@ def accumulate_in_one_pass(design: Design, rows: Rows, ops: Ops) -> Moments:
         else ops.row_sums([ready.mask.used.astype(ready.y.unit.dtype)])[0][:, 0]
     )
     return moments._replace(nobs=jnp.broadcast_to(count.astype(jnp.int32), moments.nobs.shape))
-
-
-def sample_step(rows: int) -> int:
-    return max(1, rows // tuning.SAMPLE_ROWS)
 
 
 def first_moments(design: Design, rows: Rows, ops: Ops) -> FirstMoments:

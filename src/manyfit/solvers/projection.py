@@ -10,7 +10,7 @@ from manyfit.arithmetic.encoded import EncodedArray
 from manyfit.arithmetic.ops import Ops
 from manyfit.bases.column_spec import ColumnSpec
 from manyfit.bases.design import Design
-from manyfit.moments.accumulate import means_of, prepare, sample_step, shift_for, sum_products, sum_values
+from manyfit.moments.accumulate import means_of, prepare, shift_for, sum_products, sum_values
 from manyfit.moments.rows import Rows
 from manyfit.solvers import cholesky
 from manyfit.solvers.cholesky import Factored, RightHandSide
@@ -40,7 +40,7 @@ def factor_design(design: Design, rows: Rows, ops: Ops) -> Projector:
 def project(spec: ColumnSpec, projector: Projector, y: EncodedArray, ops: Ops) -> Estimate:
     """Fit each of `y`, (fits, rows, 1), in one pass about the mean of a few rows. The result has its fits last."""
     factored, columns, y = stacked.fits_last(projector.factored), projector.columns[0], y.holding(y.values[..., 0])
-    root, step = columns[0], sample_step(columns.shape[1])
+    root, step = columns[0], ops.sample_step(columns.shape[1])
     few = slice(step // 2, None, step)
     sample, weights = jnp.where(root[few] > 0, y.holding(y.values[:, few]).rounded(), 0), root[few] ** 2
     total, peak = ops.row_sums([sample * weights], peaks=[sample])
