@@ -27,7 +27,7 @@ FIRST_CALLS = {
         "import manyfit as mf; X, y = rng.normal(size=(20, 500, 50)), rng.normal(size=(20, 500))",
         "mf.lstsq(X, y)",
     ),
-    "first call, careful path": (X_AND_Y.format(fits=100, p=3), "mf.lstsq(X, y, solver='qr')"),
+    "first call, QR": (X_AND_Y.format(fits=100, p=3), "mf.lstsq(X, y, solver='qr')"),
     "first call, groups": (X_AND_Y.format(fits=100, p=1), "mf.fit(X.ravel(), y.ravel(), by=np.arange(y.size) % 99)"),
     "first call, windows": (X_AND_Y.format(fits=100, p=1), "mf.rolling(X[..., 0], y, window=20)"),
     "first call, under jit": (X_AND_Y.format(fits=100, p=3), "jax.block_until_ready(jax.jit(mf.lstsq)(X, y))"),

@@ -236,3 +236,11 @@ def test_several_responses_of_groups_go_by_name(rng):
     assert_close(fit.residuals(table, table[["u", "v"]]), fit.residuals(table))
     with pytest.raises(ValueError, match="the fits are for"):
         fit.residuals(table, table[["v", "u"]])
+
+
+def test_series_in_a_list_meet_the_rows_of_their_own_x():
+    x, y = pd.Series([0.0, 1, 2, 3]), pd.Series([1.0, 3, 2, 6])
+    assert_close(mf.fit([x, x[::-1]], [y, y[::-1]]).coef[:, 1], [1.4, 1.4])
+    for given in (x, [x, x]):
+        with pytest.raises(ValueError, match="unequal indexes"):
+            mf.fit(given, [y, y[::-1]])

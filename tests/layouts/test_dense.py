@@ -138,11 +138,21 @@ def test_any_run_of_fits_is_read_from_a_batch_whose_axes_do_not_merge(batch):
         assert_close(window[: 2 * (stop - start)], wanted[start:stop].ravel(), 0)
 
 
+@pytest.mark.cpu
 def test_other_batch_sizes_compile_nothing(many):
     x, y = many[0][20:1000].repeat(40, 0) + 9, many[1][20:1000].repeat(40, 0)
     mf.fit(x[:3], y[:3])
     before = programs.compiled.cache_info().misses
     for fits in (1, 2, 65, 257, 5000, 39_000):
+        mf.fit(x[:fits], y[:fits])
+    assert programs.compiled.cache_info().misses == before
+
+
+def test_an_accelerator_compiles_once_for_each_factor_of_four_in_the_batch(rng, as_accelerator):
+    x, y = rng.normal(size=(2, 1024, 9))
+    mf.fit(x[:257], y[:257])
+    before = programs.compiled.cache_info().misses
+    for fits in (300, 700, 1024):
         mf.fit(x[:fits], y[:fits])
     assert programs.compiled.cache_info().misses == before
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from manyfit.inputs import columns
 from manyfit.inputs.keys import Keys
-from manyfit.inputs.matching import Axis, Matcher, axes_of, is_data_array
+from manyfit.inputs.matching import Axis, Matcher, axes_of, is_data_array, is_list_of_series
 from manyfit.types import UserData
 
 OF_ROWS = ("weights", "by", "times", "order")  # The options that have a value for each row.
@@ -39,7 +39,9 @@ def matched(
     of_rows = {name: options[name] for name in OF_ROWS if options.get(name) is not None}
     names = () if is_matrix else names_in_use(x, read)
     parts = [*((x[name] for name in names) if names else [x]), y, *of_rows.values()]
-    if not any(map(axes_of, parts)) and not isinstance(options.get("by"), Mapping):
+    if not any(axes_of(part) or is_list_of_series(part) for part in parts) and not isinstance(
+        options.get("by"), Mapping
+    ):
         return Matched(x, y, options, known)
 
     if columns.is_frame(y):

@@ -74,6 +74,10 @@ def axes_of(given: UserData) -> tuple[Axis, ...]:
     return (Axis(), Axis(None, tuple(columns.names_in(given)))) if columns.is_frame(given) else ()
 
 
+def is_list_of_series(given: object) -> bool:
+    return isinstance(given, list | tuple) and len(given) > 0 and len(axes_of(given[0])) == 1
+
+
 def is_data_array(given: object) -> bool:
     return hasattr(type(given), "dims") and hasattr(type(given), "variable")
 
@@ -111,6 +115,7 @@ class Matcher:
 
     def __init__(self, axes: Sequence[Axis], rows: int | None) -> None:
         self.known, self.rows = dict(enumerate(axes, -len(axes))), rows
+        self.listed: list[Matcher] = []  # Where series come in a list, each has row labels of its own.
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -118,6 +123,9 @@ class Matcher:
 
     def match(self, given: UserData, title: str, *, may_move: bool = True) -> UserData:
         """`given`, laid out as the known axes are. Without `may_move`, input in another order is refused."""
+        if is_list_of_series(given) and self.rows == -1:
+            self.listed += [Matcher(self.axes[-1:], -1) for _ in given[len(self.listed) :]]
+            return [matcher.match(series, title) for matcher, series in zip(self.listed, given, strict=False)]
         if not (own := axes_of(given)):
             return given
         places = self._places(own, title)
@@ -197,6 +205,8 @@ class Matcher:
         self.known[place] = Axis(name, own.labels if known.labels is None else known.labels)
         if place != self.rows:
             return order_of(own, known, title)
+        for matcher in self.listed:
+            matcher._meet(-1, own, title)
         # Between two of pandas' own inputs even the default numbering counts, as it does in pandas.
         may_differ = (own.is_default and known.name is not None) or (known.is_default and own.name is not None)
         if not (own.labels is None or known.labels is None or may_differ or own.has_labels_of(known)):
