@@ -49,7 +49,7 @@ class Loss(RowStage):
     """What `loss=` takes. Least squares goes first, and supplies the rank and sound columns."""
 
     is_for_doubts, iterates, is_least_squares = False, True, False
-    no_derivative = "a fit by another loss than the squared one"
+    no_derivative = "a fit by any but the squared loss"
 
     @abstractmethod
     def minimise(self, problem: Problem) -> tuple[Array, Array]:
