@@ -87,8 +87,11 @@ def outcome(layout, option):
         return "refused"
     wanted = plain(x, y, **OPTIONS[option])
     assert (
-        np.asarray(fit.ok).all() and fit.coef.dtype == wanted.coef.dtype and hasattr(fit, "steps") == (option == "gd")
+        np.asarray(fit.ok).all()
+        and fit.coef.dtype == wanted.coef.dtype
+        and hasattr(fit, "steps") == hasattr(wanted, "steps")
     )
+    assert option != "gd" or fit.steps.all()
     for name in ("coef", "stderr", "r2", "pvalue"):
         np.testing.assert_allclose(getattr(fit, name), getattr(wanted, name), 1e-2 if option == "dtype" else 1e-5, 1e-7)
     return "right"
