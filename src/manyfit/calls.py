@@ -6,10 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
-from typing import Any, TypedDict, cast
+from typing import TypedDict, cast
 
 import jax
 import numpy as np
+from numpy.typing import DTypeLike
 
 from manyfit import tuning
 from manyfit.arithmetic.encoded import EncodedArray
@@ -31,44 +32,39 @@ from manyfit.results.deferred import Deferred
 from manyfit.results.fit import Fit
 from manyfit.results.model import Model
 from manyfit.runtime.backend import Backend
-from manyfit.runtime.choice import choose_for
+from manyfit.runtime.choice import Devices, choose_for
 from manyfit.solvers.solution import Solution
 from manyfit.solvers.stage import Method, Penalty, Solver
+from manyfit.types import AnyArray, Shape, UserData
 
 
 class Options(TypedDict, total=False):
-    by: Any
+    by: UserData
     axis: int
     intercept: bool
-    weights: Any
-    response: Any
+    weights: UserData
+    response: str | tuple[Callable[[AnyArray], AnyArray], Callable[[AnyArray], AnyArray]] | None
     solver: str | Solver
     loss: str | Loss
-    ridge: Any
-    lasso: Any
+    ridge: UserData
+    lasso: UserData
     nonnegative: bool
     cov: str | Covariance
-    dtype: Any
-    device: Any
+    dtype: DTypeLike | None
+    device: Devices
     progress: bool
 
 
-DEFAULTS: dict[str, Any] = dict.fromkeys(Options.__annotations__) | {
-    "axis": -1,
-    "intercept": True,
-    "solver": "auto",
-    "loss": "squared",
-    "nonnegative": False,
-    "cov": "classical",
-    "progress": False,
-}
+_FLAGS = {"intercept": True, "nonnegative": False, "progress": False}
+_CHOICES = {"axis": -1, "solver": "auto", "loss": "squared", "cov": "classical"}
+DEFAULTS: dict[str, UserData] = dict.fromkeys(Options.__annotations__) | _FLAGS | _CHOICES
 
 
-def with_defaults(options: dict[str, Any]) -> dict[str, Any]:
+def with_defaults(options: dict[str, UserData]) -> dict[str, UserData]:
     if unknown := [name for name in options if name not in DEFAULTS]:
         raise TypeError(f"there is no option {unknown[0]!r}; the options are {list(DEFAULTS)}")
     for name, value in options.items():
-        if isinstance(DEFAULTS[name], bool) and not isinstance(value, bool | np.bool_):
+        if name in _FLAGS and not isinstance(value, bool | np.bool_):
             raise TypeError(f"{name} must be True or False, got {value!r}")
     return DEFAULTS | options
 
@@ -78,7 +74,7 @@ class Call:
     plan: Plan
     aligned: Aligned
     groups: Groups | None
-    batch: tuple[int, ...]  # Of the result.
+    batch: Shape  # Of the result.
     backend: Backend
     method: Method
     penalty: Penalty
@@ -88,10 +84,10 @@ class Call:
 
     @staticmethod
     def of(
-        x: Any,
-        y: Any,
+        x: UserData,
+        y: UserData,
         basis: Basis | Plan | None,
-        options: dict[str, Any],
+        options: dict[str, UserData],
         *,
         is_matrix: bool = False,
         per_row: bool = False,
@@ -101,9 +97,8 @@ class Call:
 
         `on_host` asks for JAX arrays to be read as NumPy's unless they are traced, as windows and groups are.
         """
-        x, y, options, axes, rows_axis, of_matrix = arguments.matched(
-            x, y, options, names_in(basis), is_matrix=is_matrix
-        )
+        wanted = names_in(basis)
+        x, y, options, axes, rows_axis, of_matrix = arguments.matched(x, y, options, wanted, is_matrix=is_matrix)
         given = with_defaults(options)
         y, weights = as_values(y, "y"), None if given["weights"] is None else as_values(given["weights"], "weights")
         if response := Response.of(given["response"]):
@@ -126,22 +121,16 @@ class Call:
         batch = (*aligned.batch, aligned.rows) if per_row else aligned.batch if groups is None else (len(groups),)
 
         axes = axes if per_row else arguments.of_batch(axes, rows_axis)
-        for name in ("ridge", "lasso"):
-            given[name] = arguments.for_each_fit(
-                given[name], name, axes, None if per_row or not groups else groups.keys
-            )
-        penalties = [
-            None if given[n] is None else shapes.per_fit(given[n], n, batch, axis if per_row else None)
-            for n in ("ridge", "lasso")
-        ]
-        arrays = [*(values.array for values in aligned.all), *penalties]
+        keys, penalty_axis = None if per_row or not groups else groups.keys, axis if per_row else None
+        matched = {name: arguments.for_each_fit(given[name], name, axes, keys) for name in Penalty._fields}
+        ridge, lasso = (None if v is None else shapes.per_fit(v, n, batch, penalty_axis) for n, v in matched.items())
+        arrays = [*(values.array for values in aligned.all), ridge, lasso]
         is_ragged = on_host or per_row or groups is not None
         backend, prepared = choose_for(plan, arrays, given["dtype"], given["device"], eager=is_ragged)
         if given["progress"] and not backend.is_eager:
             raise ValueError("progress= is for NumPy input; traced and device arrays are fitted in one step")
-        if given["nonnegative"] and penalties[1] is None:
-            penalties[1] = np.zeros(())
-        penalty = Penalty(*(None if array is None else backend.operand(array, batch, 0) for array in penalties))
+        lasso = np.zeros(()) if given["nonnegative"] and lasso is None else lasso
+        penalty = Penalty(*(None if array is None else backend.operand(array, batch, 0) for array in (ridge, lasso)))
         work = prod(batch) * (tuning.SEGMENT if is_ragged else aligned.rows) * (1 + len(plan.columns)) ** 2
         method = method_for(given, backend.dtype, prod(batch) <= tuning.FEW_FITS and work <= tuning.LITTLE_WORK)
         model = Model(
@@ -163,9 +152,8 @@ class Call:
 
     def rows(self, *, share: bool = True) -> Rows:
         """As (fits, rows, k). `share` allows one copy of an input that is the same for all fits."""
-        return self._read(
-            lambda values: self.backend.encode(shapes.with_a_row(values), self.aligned.batch, share=share)
-        )
+        encode = partial(self.backend.encode, batch=self.aligned.batch, share=share)
+        return self._read(lambda values: encode(shapes.with_a_row(values)))
 
     def rows_as_fits(self) -> Rows:
         """As (rows of all series, k)."""
@@ -174,20 +162,16 @@ class Call:
 
     def design(self, rows: Rows) -> Design:
         widths = [values.array.shape[-1] for values in self.aligned.predictors]
-        units = [reading.unit for reading, width in zip(rows.predictors, widths, strict=True) for _ in range(width)]
+        units = [encoded.unit for encoded, width in zip(rows.predictors, widths, strict=True) for _ in range(width)]
         return self.prepared.bind(units, rows.y.unit, self.intercept)
 
     def result(self, design: Design, solution: Solution | Deferred, *, shaped: bool = False) -> Fit:
         """`solution` has its fits along the first axis, unless it is `shaped` like the batch."""
         numbers = jax.tree.map(lambda number: self.backend.constant(number)[None], self.plan.transforms)
-        solution = solution.mapped(
-            partial(self.backend.deliver, batch=self.batch, front=len(self.batch) if shaped else 1)
-        )
-        return Fit(
-            cast(Solution, solution),
-            Design(numbers and self.backend.deliver(numbers, self.batch), design.steps, design.spec),
-            self.model,
-        )
+        deliver = partial(self.backend.deliver, batch=self.batch)
+        solution = solution.mapped(partial(deliver, front=len(self.batch) if shaped else 1))
+        design = Design(numbers and deliver(numbers), design.steps, design.spec)
+        return Fit(cast(Solution, solution), design, self.model)
 
     def _read(self, read: Callable[[Values], EncodedArray]) -> Rows:
         predictors, y, weights = self.aligned[:3]

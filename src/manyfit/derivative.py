@@ -17,11 +17,8 @@ def linearised(design: Design, rows: Rows, ridge: Array | None, solution: Soluti
     zero, and rows not in use have no influence.
     """
     spec, (factorization, estimate), rows = design.spec, solution, rows.transposed()
-    alive = (
-        (estimate.status < Status.EMPTY)
-        & (estimate.status != Status.NOT_CONVERGED)
-        & jnp.isfinite(estimate.working).all(-1)
-    )
+    is_solved = (estimate.status < Status.EMPTY) & (estimate.status != Status.NOT_CONVERGED)
+    alive = is_solved & jnp.isfinite(estimate.working).all(-1)
     in_use = row_mask(rows)
     in_use = in_use._replace(used=in_use.used & alive[:, None, None])
 
@@ -53,19 +50,16 @@ def linearised(design: Design, rows: Rows, ridge: Array | None, solution: Soluti
     step = product("bqp,bp->bq", factor, pull)
     residual -= product("bqn,bq->bn", columns, step)
     if minimum_norm:  # The null directions move with the data, and the answer stays orthogonal to them.
-        null = lax.stop_gradient(finite(jnp.where((kept | ~alive[:, None])[:, None], 0, factorization.factor)))
-        null /= jnp.maximum(
-            lax.stop_gradient(abs(product("bpq,bqk->bpk", to_reported, null)).max(1, keepdims=True)), 1e-30
-        )
+        is_filled = (kept | ~alive[:, None])[:, None]  # The columns of the factor that are not null directions.
+        null = lax.stop_gradient(finite(jnp.where(is_filled, 0, factorization.factor)))
+        largest = lax.stop_gradient(abs(product("bpq,bqk->bpk", to_reported, null)).max(1, keepdims=True))
+        null /= jnp.maximum(largest, 1e-30)
         null -= product("bqp,bpn,bn,brn,brk->bqk", factor, basis, weights, columns, null)
         across = product("bpq,bqk->bpk", to_reported, null)
-        overlap = (
-            product("bpk,bpl->bkl", across, across)
-            + jnp.eye(spec.reported, dtype=spec.dtype) * (kept | ~alive[:, None])[:, None]
-        )
+        overlap = product("bpk,bpl->bkl", across, across) + jnp.eye(spec.reported, dtype=spec.dtype) * is_filled
         along = product("bpk,bp->bk", across, finite(estimate.coef) + product("bpq,bq->bp", to_reported, step))
         step -= product("bqk,bk->bq", null, jnp.linalg.solve(overlap, along[..., None])[..., 0])
-    factor = 1.5 * factor - 0.5 * product("bqi,bij->bqj", factor, gram)
+    factor = 1.5 * factor - 0.5 * product("bqi,bij->bqj", factor, gram)  # A Newton step toward an orthonormal basis.
 
     def root(square: Array) -> Array:
         return jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1)), 0)
@@ -79,20 +73,12 @@ def linearised(design: Design, rows: Rows, ridge: Array | None, solution: Soluti
     about = jnp.where(factorization.has_constant, mean, -finite(estimate.y_shift) * spec.response.scale)
     unit_stderr = root((product("bpq,bqi->bpi", to_reported, factor) ** 2).sum(-1))
     coef = product("bpq,bq->bp", to_reported, step)
-    return Solution(
-        factorization._replace(
-            factor=factor,
-            unit_stderr=jnp.where(jnp.isnan(factorization.unit_stderr), 0, unit_stderr),
-            weight=weight,
-            deviation=deviation,
-            log_weight=log_weight,
-            ridge=ridge,
-        ),
-        estimate._replace(
-            coef=jnp.where(jnp.isnan(estimate.coef), 0, coef),
-            working=step,
-            mean=mean,
-            residual_norm=jnp.where(estimate.residual_norm > 0, root((weights * residual**2).sum(-1)), 0),
-            total_norm=root((weights * (centred - about[:, None]) ** 2).sum(-1)),
-        ),
+    unit_stderr = jnp.where(jnp.isnan(factorization.unit_stderr), 0, unit_stderr)
+    factorization = factorization._replace(
+        factor=factor, unit_stderr=unit_stderr, weight=weight, deviation=deviation, log_weight=log_weight, ridge=ridge
     )
+    coef = jnp.where(jnp.isnan(estimate.coef), 0, coef)
+    residual_norm = jnp.where(estimate.residual_norm > 0, root((weights * residual**2).sum(-1)), 0)
+    total_norm = root((weights * (centred - about[:, None]) ** 2).sum(-1))
+    estimate = estimate._replace(coef=coef, working=step, mean=mean, residual_norm=residual_norm, total_norm=total_norm)
+    return Solution(factorization, estimate)

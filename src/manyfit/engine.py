@@ -35,15 +35,15 @@ def solve(source: Source, method: Method) -> Solution:
 
 def settle(source: Source, method: Method, solution: Solution) -> Solution:
     """Run each later stage on the fits that it applies to. The stages on exact moments come first in a method."""
-    is_on_rows = False
+    is_on_rows = False  # Whether a stage has gone back to the rows yet.
     for stage in method.later:
         if source.backend.is_eager and method.is_done_without_doubts and not np.count_nonzero(solution.estimate.doubt):
             break
         if isinstance(stage, ExactStage):
             solution = _on_exact_moments(source, stage, solution)
-            continue
-        solution, is_on_rows = solution if is_on_rows else source.before_rows(method, solution), True
-        solution = _on_rows(source, stage, solution)
+        else:
+            solution = solution if is_on_rows else source.before_rows(method, solution)
+            solution, is_on_rows = _on_rows(source, stage, solution), True
     return solution
 
 
@@ -68,9 +68,8 @@ def _solve_dense(backend: Backend, design: Design, method: Method, rows: Rows, p
 def _tangent(solution: Solution, arguments: PyTree, tangents: PyTree) -> Solution:
     (design, method, rows, penalty), (of_design, _, of_rows, of_penalty) = arguments, tangents
     if reason := next(filter(None, (stage.no_derivative for stage in method.stages)), None):
-        raise NotImplementedError(
-            f"{reason} cannot be differentiated; a least-squares minimum, with or without ridge=, can"
-        )
+        message = f"{reason} cannot be differentiated; a least-squares minimum, with or without ridge=, can"
+        raise NotImplementedError(message)
     near = partial(linearised, solution=solution, minimum_norm=method.minimum_norm)
     return jax.jvp(near, (design, rows, penalty.ridge), (of_design, of_rows, of_penalty.ridge))[1]
 
@@ -82,17 +81,15 @@ def _on_exact_moments(source: Source, stage: ExactStage, solution: Solution) -> 
     def update(chosen: Index, before: Solution) -> Iterator[tuple[Index, Solution]]:
         about = source.backend.taken((before.factorization.origin, before.estimate.y_shift), chosen)
         for part, moments in source.exact_moments(chosen, *about):
-            yield (
-                part,
-                segments.solve_exactly(source.backend, source.design.spec, moments, stage, source.penalty_of(part)),
-            )
+            penalty = source.penalty_of(part)
+            yield part, segments.solve_exactly(source.backend, source.design.spec, moments, stage, penalty)
 
     return source.backend.update_where(stage.applies(solution) & is_preferred, update, solution, None)
 
 
 def _on_rows(source: Source, stage: LaterStage, solution: Solution) -> Solution:
     backend, factorization, refactors = source.backend, solution.factorization, isinstance(stage, RefactoringStage)
-    # A design that all fits share is already factored well enough for all.
+    # A design that all fits share is already factored well enough for all, so then only estimates are updated.
     is_whole = refactors and len(factorization.rank) == source.fits
 
     def update(chosen: Index, so_far: PyTree) -> Iterator[tuple[Index, PyTree]]:
@@ -102,9 +99,8 @@ def _on_rows(source: Source, stage: LaterStage, solution: Solution) -> Solution:
             yield part, new if is_whole else new.estimate
 
     fit_bytes = source.bytes_of(rows_in(source.rows.y)) if stage.is_for_doubts or refactors else None
-    updated = backend.update_where(
-        stage.applies(solution), update, solution if is_whole else solution.estimate, fit_bytes
-    )
+    so_far = solution if is_whole else solution.estimate
+    updated = backend.update_where(stage.applies(solution), update, so_far, fit_bytes)
     return updated if is_whole else Solution(factorization, updated)
 
 
@@ -112,7 +108,7 @@ def _run(source: Source, stage: LaterStage, rows: Rows, before: Solution, fits: 
     backend, design, spec = source.backend, source.design, source.design.spec
     fit_bytes = spec.dtype.itemsize * (spec.size + 1) * (rows_in(rows.y) + 2 * spec.size)
     if isinstance(stage, RefactoringStage):
-        # Every layout and method hands it the same kind of arguments, so that they share a program.
+        # Every layout and method hands the kernel the same kind of arguments, so that they share a program.
         arguments = (design, *backend.for_each_fit((rows, before.with_notes_of(None)), fits, share=False))
         task = Task(stage.kernel, arguments, fit_bytes // 2, slowness=tuning.SLOW, title=stage.title)
         return stage.adopt(backend.map([task], fits).with_notes_of(before), before)

@@ -1,7 +1,7 @@
 """`fit` and `lstsq`: inputs become a `Call`, the engine solves it, and the solution becomes a `Fit`."""
 
 from math import prod
-from typing import Any, TypeVar, Unpack
+from typing import TypeVar, Unpack
 
 import jax
 
@@ -18,11 +18,12 @@ from manyfit.results.labelled import with_keys
 from manyfit.runtime import progress
 from manyfit.runtime.shards import on_this_machine
 from manyfit.status import warn_of_failures
+from manyfit.types import UserData
 
 AnyFit = TypeVar("AnyFit", bound=Fit)
 
 
-def fit(x: Any, y: Any, basis: Basis | None = None, **options: Unpack[Options]) -> Fit:
+def fit(x: UserData, y: UserData, basis: Basis | None = None, **options: Unpack[Options]) -> Fit:
     """Fit `basis` to every series of `y`.
 
     x: one predictor, (n,) or (..., n), or a mapping of names to such arrays, or a dataframe.
@@ -44,7 +45,7 @@ def fit(x: Any, y: Any, basis: Basis | None = None, **options: Unpack[Options]) 
     return warned(fit_quietly(x, y, basis, **options))
 
 
-def lstsq(X: Any, y: Any, **options: Unpack[Options]) -> Fit:
+def lstsq(X: UserData, y: UserData, **options: Unpack[Options]) -> Fit:
     """Fit ready design matrices, (n, p) or (..., n, p), to `y` of (..., n).
 
     The columns of a dataframe give the coefficients their names, and `predict` finds them by those.
@@ -60,7 +61,9 @@ def warned(result: AnyFit) -> AnyFit:
     return result
 
 
-def fit_quietly(x: Any, y: Any, basis: Basis | Plan | None, /, *, is_matrix: bool = False, **options: Any) -> Fit:
+def fit_quietly(
+    x: UserData, y: UserData, basis: Basis | Plan | None, /, *, is_matrix: bool = False, **options: UserData
+) -> Fit:
     """`fit` with no warning, for workflows that give their own."""
     library, keys = next(filter(None, map(columns.library_of, (y, x, options.get("by")))), None), None
     if columns.is_frame(y):
@@ -69,9 +72,7 @@ def fit_quietly(x: Any, y: Any, basis: Basis | Plan | None, /, *, is_matrix: boo
     with progress.shown(options.get("progress", False)):
         result = solve(call)
     keys = keys if call.groups is None else call.groups.keys
-    if keys is None:
-        return result
-    return with_keys(result, keys, call.groups is not None, library)
+    return result if keys is None else with_keys(result, keys, call.groups is not None, library)
 
 
 def solve(call: Call) -> Fit:

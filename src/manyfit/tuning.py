@@ -5,7 +5,7 @@ They were tuned on x86 CPUs, by `scripts/bench`. The thresholds of accuracy are 
 
 # Cutting a batch. A chunk is one call of a compiled program, which loops over blocks of fits.
 BLOCK_BYTES = 2**18  # A block stays inside a core's own cache.
-LONGEST_BLOCK = 256  # Fits. More gain nothing, and make small batches pay for the spare room.
+LONGEST_BLOCK = 256  # Fits. More gain nothing, and make small batches pay for the padding.
 FEWEST_LANES = 64  # The compiler unrolls a shorter loop over fits instead of vectorising it.
 CHUNK_BYTES = 2**24  # Enough to hide the cost of a call.
 CHUNK_FITS = 2**14  # The same, for fits of few rows.
@@ -13,21 +13,26 @@ LONG_CHUNK_FITS = 2**17  # For windows, which are so small that setting a chunk 
 CHUNK_ROWS = 2**18  # Of a long table, which is read in place only if it is longer than a chunk.
 COPY_BYTES = 2**23  # What is copied for a chunk is then still in the shared cache when the program reads it.
 ALL_THREADS_BYTES = 2**27  # The chunks of all threads together, so that memory does not grow with the cores.
+SPREAD_SHARE = 4  # A batch of up to one part in this many of a chunk is not worth waking other threads for.
+COMPILER_THREADS = 4  # The programs of one call, which are seldom more, compile side by side.
 NARROW_ROW_BYTES = 256  # Blocks of narrower rows are filled a column at a time, and must stay in the nearest cache.
 DEVICE_BYTES = 2**29  # Of a chunk, on an accelerator that does not tell its memory.
+DEVICE_ROW_BYTES = DEVICE_BYTES // 16  # Of a chunk of a long table there: every thread has one in flight.
 DEVICE_SHARE = 64  # Two chunks are in flight, each with temporaries of several times its size, beside the user's data.
 SLOW = 8  # The time per byte of QR and of the losses. Their chunks are that much smaller, to spread and to stop soon.
 
 # The fits in a block of small matrices, by the most working columns that it suits. Wider ones go one at a time.
 SOLVER_LANES = {6: 256, 12: 128, 24: 64}
 ITERATION_LANES = {4: 128, 24: 64}  # Each step reads the whole block again, so it should stay in the nearest cache.
-EXACT_LANES = {16: 64}  # Pairs of floats take twice the room.
+EXACT_LANES = {16: 64}  # Pairs of floats take twice the memory.
 
 # Buffers, which are reused because fresh pages cost more than a copy.
 KEPT_OUTPUTS = 8  # Programs whose output buffers a thread keeps: enough for all the passes of one call.
 KEPT_TABLE_BYTES = 2**24  # A larger table of group sums is given back.
-KEPT_INPUT_BYTES = 5 * 2**22  # The largest ordinary chunk, and its spare room.
-BORROWED_BYTES = 2**14  # A smaller constant is sooner copied for each chunk than aligned once.
+KEPT_INPUT_BYTES = 5 * 2**22  # The largest ordinary chunk, and its padding.
+BORROWED_BYTES, MANY_CHUNKS = 2**14, 3  # A smaller constant, or one for fewer chunks, is sooner copied than aligned.
+STAGGER, FEWEST_STAGGERED = 8, 64  # Fits. Rows of a window a power of two apart would compete for one set of the cache.
+FEW_INTEGERS = 2**16  # The most that are scanned to see whether they can be read as floats, which saves a program.
 COPIED_FITS = 2**18  # One thread's share when the rows of windows are copied.
 MANY_LINES = 8  # Reading whole lines of a strided batch wastes little if this many are wanted.
 # A CPU fetches ahead down a column only if rows are short or are whole cache lines. Others are first read in order.
@@ -46,12 +51,16 @@ SAMPLE_ROWS = 16  # An origin from this many rows lies within about a quarter of
 SAMPLED_FROM = 128  # Rows. A CPU sums fewer, which are in its cache, sooner than it picks a sample out of them.
 FEW_INPUTS = 4  # With no more, finding the rows in use anew for each column beats storing them.
 UNROLLED_COLUMNS = 16  # A narrower matrix is taken apart into columns, which spares storing its transpose.
+UNROLLED_MASK = 12  # Columns that are checked for gaps one by one. More are checked by one reduction.
+# Sums longer than these are faster as a matrix product per fit: when they run across memory, and when along it.
+LARGE_ACROSS_MEMORY, LARGE_ALONG_MEMORY = 32, 96
 FEW_COEFFICIENTS = 6  # Up to this many, a gradient step is fastest as one pass that reads w once for all.
 SCATTER_WIDTH = 4  # Adding whole vectors to a table takes less than half the time.
 SLIDING_STRIDE = 4  # A sliding sum first adds rows this far apart, which reads whole vectors.
 
 # Dense batches.
 PEEKED_FITS, PEEKED_VALUES = 16, 2**14  # Enough to tell whether gaps are common, in a few microseconds.
+GAPPY_SHARE = 8  # If more than one fit in this many has gaps, doing those twice costs more than a fast pass saves.
 FEW_FITS, LITTLE_WORK = 32, 2**20  # QR takes this many fits, and rows times columns squared, in a millisecond or two.
 SHARED_QR_FITS = 200  # If more than one fit in this many is in doubt, QR of a shared design is the cheaper cure.
 TALL_BYTES = 2**23  # One fit beyond this is out of cache, and is spread over the cores in segments.
@@ -80,3 +89,4 @@ MOST_PARTS = 16  # Taking windows in parts saves memory, but each part sums its 
 LINE_TILES = 25  # In a block of straight lines. A power of two would crowd a few sets of the cache.
 DEFERRED_WINDOWS = 2**18  # Fewer take too little time to repay a second program for their statistics.
 DEFERRED_COLUMNS, DEFERRED_INPUTS = 3, 5  # With more, solving twice or copying the rows costs more than it saves.
+DEFERRED_SHARE = 3  # If more than one window in this many is solved in full anyway, deferring saves no memory.

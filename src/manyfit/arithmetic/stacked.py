@@ -12,11 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from manyfit import tuning
 from manyfit.arithmetic.twofold import bits_of
 
 Tree = TypeVar("Tree")
-# Sums longer than these are faster as a matrix product per fit: `multiply` sums across memory, the other along it.
-LARGE, LARGE_ALONG_MEMORY = 32, 96
 
 
 def barrier(value: Tree) -> Tree:
@@ -64,12 +63,14 @@ def apply_transposed(matrix: Array, vector: Array) -> Array:
 
 def multiply(left: Array, right: Array) -> Array:
     """(i, j, ...) times (j, k, ...) gives (i, k, ...)."""
-    return _as_matrices(left, right) if len(right) > LARGE else barrier(inner(left[:, :, None], right[None], axis=1))
+    if len(right) > tuning.LARGE_ACROSS_MEMORY:
+        return _as_matrices(left, right)
+    return barrier(inner(left[:, :, None], right[None], axis=1))
 
 
 def multiply_by_transpose(left: Array, right: Array) -> Array:
     """(i, j, ...) times (k, j, ...) gives (i, k, ...)."""
-    if right.shape[1] > LARGE_ALONG_MEMORY:
+    if right.shape[1] > tuning.LARGE_ALONG_MEMORY:
         return _as_matrices(left, right.swapaxes(0, 1))
     return barrier(inner(left[:, None], right[None], axis=2))
 

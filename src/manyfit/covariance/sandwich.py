@@ -80,9 +80,8 @@ def _with_sandwich(spec: ColumnSpec, fitted: FittedRows, ops: Ops, covariance: C
     directions = multiply(barrier(spec.map_to_reported(factorization.origin)[-spec.reported :]), fitted.factor)
     directions = barrier(directions / factorization.unit_stderr[:, None])
     ratio = jnp.sqrt(row_sum((jnp.moveaxis(directions, -1, 0)[..., None] * scores[:, None]).sum(2) ** 2)).T
-    ratio = jnp.where(
-        abs(apply(directions, blind)) > eps**ORTHOGONAL, jnp.nan, jnp.where(ratio < eps**NO_VARIANCE, 0, ratio)
-    )
+    is_unknown = abs(apply(directions, blind)) > eps**ORTHOGONAL
+    ratio = jnp.where(is_unknown, jnp.nan, jnp.where(ratio < eps**NO_VARIANCE, 0, ratio))
 
     y_shift = estimate.y_shift * spec.response.scale
     constant = row_sum(basis * root).T * (factorization.has_constant / jnp.sqrt(factorization.weight))
@@ -93,10 +92,8 @@ def _with_sandwich(spec: ColumnSpec, fitted: FittedRows, ops: Ops, covariance: C
     # Ill-conditioned columns and tiny residuals show in sums whose true values are known.
     strays = abs(total(residual * residual) - (by_norm > 0)) + abs(total(1 - left) - factorization.rank)
     status = status_of(inaccurate=~(strays < tolerances_for(spec.dtype).iterative))
-    return estimate._replace(
-        sandwich=Sandwich(meat, blind, ratio, jnp.where(by_norm > 0, statistic, jnp.nan)),
-        status=jnp.maximum(estimate.status, status),
-    )
+    sandwich = Sandwich(meat, blind, ratio, jnp.where(by_norm > 0, statistic, jnp.nan))
+    return estimate._replace(sandwich=sandwich, status=jnp.maximum(estimate.status, status))
 
 
 def wald(projector: Array, meat: Array, blind: Array, along: Array) -> Array:

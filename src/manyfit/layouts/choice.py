@@ -37,7 +37,7 @@ def is_tall(rows: int, columns: int, dtype: np.dtype) -> bool:
 
 
 def _has_gaps(encoded: EncodedArray, fits: int) -> bool:
-    """Whether more than an eighth of a few fits have some. A small batch is not worth a look."""
+    """Whether gaps are common, to judge by a few fits. A small batch is not worth a look."""
     values = encoded.values
     if isinstance(values, Operand):
         if fits < 4 * tuning.PEEKED_FITS:
@@ -45,4 +45,4 @@ def _has_gaps(encoded: EncodedArray, fits: int) -> bool:
         count = min(tuning.PEEKED_FITS, max(2, tuning.PEEKED_VALUES // prod(values.core)))
         values = values.take(np.arange(1, 2 * count, 2) * fits // (2 * count))
     missing = values == np.iinfo(values.dtype).min if values.dtype.kind == "i" else np.isnan(values)
-    return bool(np.count_nonzero(missing.any((1, 2))) > len(values) // 8)
+    return bool(np.count_nonzero(missing.any((1, 2))) > len(values) // tuning.GAPPY_SHARE)

@@ -20,7 +20,7 @@ def far_age(dtype: np.dtype) -> int:
 class Decay(NamedTuple):
     times: np.ndarray | None  # For each place in the list of rows; by default the place itself.
     halflife: float
-    heaviest: float = 1  # The largest of the weights that it multiplies.
+    heaviest: float = 1  # The largest of the user's weights, which the decay multiplies.
 
     def age(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
         """In halflives."""

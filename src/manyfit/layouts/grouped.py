@@ -1,7 +1,7 @@
 """Solving the groups of a long table in any order, by adding each row to its group's sums."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import pairwise
@@ -16,15 +16,15 @@ from manyfit.layouts.members import Members
 from manyfit.layouts.ragged import Ragged
 from manyfit.moments import scattered
 from manyfit.moments.moments import Moments
-from manyfit.moments.scattered import Entries
 from manyfit.runtime import threads
 from manyfit.runtime.backend import Task
 from manyfit.runtime.buffers import aligned_zeros
+from manyfit.runtime.chunked import Keep
 from manyfit.runtime.cutting import power_of_two
 from manyfit.runtime.operands import Operand
 from manyfit.solvers.solution import Solution
 from manyfit.solvers.stage import ExactStage, Method
-from manyfit.types import Index, PyTree
+from manyfit.types import Index, Kernel, PyTree
 
 LANE = 40  # A group of more than a `RUN` is spread at random over lines that get about this many, and so seldom a run.
 MOST_SPAN_ROWS = 2**24  # Rows are counted in floats, and float32 counts no further.
@@ -60,10 +60,8 @@ class Grouped(Ragged):
         tables, spares = zip(*found, strict=True)
         nobs = reduce(operator.add, (table[0].astype(np.int32) for table in tables))
         invalid = reduce(operator.add, (np.isnan(table[1]).astype(np.int32) for table in tables))
-        totals, means = (
-            reduce(operator.iadd, tables),
-            aligned_zeros((len(spares[0]), len(atoms) + 1), self.backend.dtype),
-        )
+        totals = reduce(operator.iadd, tables)
+        means = aligned_zeros((len(spares[0]), len(atoms) + 1), self.backend.dtype)
         weight = totals[0 if self.rows.weights is None else 2 + len(atoms)]
         inputs = [predictors[min(a.source, len(predictors) - 1)] if a.transform is None else None for a in atoms]
         for k, encoded in enumerate([self.rows.y, *inputs]):
@@ -89,27 +87,19 @@ class Grouped(Ragged):
         products, logs, sizes = np.split(reduce(operator.iadd, sums), [len(places), len(places) + is_weighted], 1)
         return products, logs[:, 0] if is_weighted else None, sizes
 
-    def _sum(
-        self,
-        kernel: Callable[..., Entries],
-        of_spans: list[PyTree],
-        needed: int,
-        kept: Callable[..., PyTree],
-        title: str,
-    ) -> list[PyTree]:
+    def _sum(self, kernel: Kernel, of_spans: list[PyTree], needed: int, kept: Keep, title: str) -> list[PyTree]:
+        """One pass, with further arguments for each span, into tables of at least `needed` lines."""
         itemsize, width = self.backend.dtype.itemsize, self._products[1]
-        codes = Operand(self.groups.codes, self.groups.codes.shape, 0, f"i{itemsize}")
-        tasks = [
-            Task(kernel, (self.design, self.rows, codes, *more), itemsize * width, title=title) for more in of_spans
-        ]
+        common = self.design, self.rows, Operand(self.groups.codes, self.groups.codes.shape, 0, f"i{itemsize}")
+        tasks = [Task(kernel, (*common, *more), itemsize * width, title=title) for more in of_spans]
         lines = power_of_two(2 * max(needed, tuning.SMALLEST_TABLE // width) + 1)
-        return self.backend.eager("this").segment_sum(tasks, self._spans, lines, kept)
+        return self.backend.eager().segment_sum(tasks, self._spans, lines, kept)
 
     def _start_compiling(self, stage: ExactStage) -> None:
-        """Some groups are too small, and will be in doubt. Settling none starts those programs on another thread."""
+        """Some groups are too small, and will be in doubt. Solving no fits starts compiling the programs for them."""
         none, spec = np.arange(0), self.design.spec
         about = np.zeros((0, len(spec.atoms)), spec.dtype), np.zeros(0, spec.dtype)
-        moments = segments.accumulate_exactly(self.backend, self.design, self.rows, Members(none, none, none), *about)
+        moments = segments.accumulate_exactly(self.backend, self.design, self.rows, Members(none, none, none), about)
         segments.solve_exactly(self.backend, spec, moments, stage, self.penalty)
 
     @cached_property
@@ -119,10 +109,8 @@ class Grouped(Ragged):
     @cached_property
     def _spans(self) -> list[slice]:
         """Stretches of rows that each get a table: enough to use the cores, and few enough to pay for the tables."""
-        length, least = (
-            len(self.groups.codes),
-            min(max(tuning.SPAN_ROWS, tuning.SPAN_ROWS_PER_GROUP * self.fits), MOST_SPAN_ROWS),
-        )
+        length = len(self.groups.codes)
+        least = min(max(tuning.SPAN_ROWS, tuning.SPAN_ROWS_PER_GROUP * self.fits), MOST_SPAN_ROWS)
         pieces = -(-length // max(tuning.LONG_SPAN_ROWS, least) // threads.cores()) * threads.cores()
         pieces = max(1, min(pieces, length // least), -(-length // MOST_SPAN_ROWS))
         return [slice(*edges) for edges in pairwise(length * k // pieces for k in range(pieces + 1))]

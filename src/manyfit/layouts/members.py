@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import numpy as np
@@ -16,6 +15,7 @@ from manyfit.inputs.keys import Groups
 from manyfit.layouts.decay import Decay, applied, far_age
 from manyfit.moments.rows import Rows
 from manyfit.runtime.operands import Computed, Operand, for_each_fit
+from manyfit.types import AnyArray, Fits, Index
 
 
 def padded_lengths(sizes: np.ndarray) -> np.ndarray:
@@ -52,7 +52,7 @@ class Members:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def __getitem__(self, fits: Any) -> Members:
+    def __getitem__(self, fits: Fits) -> Members:
         present = None if self.present is None else self.present[fits]
         return replace(self, starts=self.starts[fits], stops=self.stops[fits], present=present)
 
@@ -70,13 +70,11 @@ class Members:
         counts = np.maximum(-(-self.sizes // length), 1)
         owner = np.repeat(np.arange(len(self)), counts)
         starts = self.starts[owner] + length * (np.arange(len(owner)) - (counts.cumsum() - counts)[owner])
-        present = self._present[owner] if self.decay else None
-        return replace(
-            self, starts=starts, stops=np.minimum(starts + length, self.stops[owner]), present=present
-        ), owner
+        stops, present = np.minimum(starts + length, self.stops[owner]), self._present[owner] if self.decay else None
+        return replace(self, starts=starts, stops=stops, present=present), owner
 
     def reach_far_back(self, dtype: np.dtype) -> np.ndarray:
-        """Whether each has rows whose decayed weights are near the end of a float's range."""
+        """Whether each fit has rows whose decayed weights are near the end of a float's range."""
         if self.decay is None:
             return np.zeros(len(self), bool)
         return self.decay.age(self.starts, self._present) > far_age(dtype)
@@ -87,22 +85,23 @@ class Members:
         `are_whole` says that these are whole fits, whose sums will not be added to others.
         """
 
-        def places(fits: Any) -> np.ndarray:
-            return np.maximum(self.stops[fits, None] + np.arange(-length, 0), self.starts[fits, None])
+        def index_of(fits: Fits) -> Index:
+            places = np.maximum(self.stops[fits, None] + np.arange(-length, 0), self.starts[fits, None])
+            return places if self.order is None else self.order[places]
 
-        def gathered(array: Any) -> Any:
-            if isinstance(array, Operand) and self.order is None:
+        def gathered(array: AnyArray) -> AnyArray:
+            if not isinstance(array, Operand):
+                return array[index_of(slice(None))]
+            if self.order is None:
                 return array.runs(self.stops - length, length)
-            if isinstance(array, Operand):
-                return array.gathered(lambda fits: self.order[places(fits)], (length,))  # type: ignore[index]
-            return array[places(slice(None)) if self.order is None else self.order[places(slice(None))]]
+            return array.gathered(index_of, (length,))
 
         skip, rows = (length - self.sizes).astype(np.int32), jax.tree.map(gathered, rows)
         if decay := self.decay:
             plain, dtype, present = rows, rows.y.unit.dtype, self._present
             may_have_long_gaps = are_whole and self.reach_far_back(dtype).any()
 
-            def weights(fits: Any) -> np.ndarray:
+            def weights(fits: Fits) -> np.ndarray:
                 last, fits = self.stops[fits] - 1, np.r_[fits]
                 if may_have_long_gaps:
                     is_used = _is_complete(plain, fits) & (np.arange(length) >= skip[fits, None])
@@ -122,8 +121,8 @@ class Members:
 def _is_complete(rows: Rows, fits: np.ndarray) -> np.ndarray:
     """(fits, rows): whether each row has all its values, and a weight other than zero."""
     is_complete = np.True_ if rows.weights is None else rows.weights.values.take(fits)[..., 0] != 0
-    for reading in filter(None, (*rows.predictors, rows.y, rows.weights)):
-        values = reading.values.take(fits)
-        is_tick = values.dtype.kind == "i" and reading.unit.tick is not None
+    for encoded in filter(None, (*rows.predictors, rows.y, rows.weights)):
+        values = encoded.values.take(fits)
+        is_tick = values.dtype.kind == "i" and encoded.unit.tick is not None
         is_complete = is_complete & (values != np.iinfo(values.dtype).min if is_tick else values == values).all(-1)
     return np.asarray(is_complete)

@@ -1,7 +1,7 @@
 """Fits that have any number of rows each: what groups and windows share, once they have their first answers."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,7 +22,7 @@ from manyfit.runtime.shards import is_batched, unmarked
 from manyfit.runtime.subsets import picked
 from manyfit.solvers.solution import Solution
 from manyfit.solvers.stage import Penalty
-from manyfit.types import AnyArray, Index, PyTree
+from manyfit.types import AnyArray, Index, Kernel
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,13 @@ class Ragged(Source):
             yield chosen[part], members[part].padded(self.rows, length, are_whole=True)
 
     def prefers_exact_moments(self, solution: Solution) -> AnyArray:
-        """Always, since their programs suit fits of every size."""
+        """Always, since the programs for exact moments suit fits of every size."""
         return np.True_
 
     def exact_moments(self, chosen: Index, origin: AnyArray, y_shift: AnyArray) -> Iterator[tuple[Index, Moments]]:
         backend, design, members = self.backend, self.design, self.members_of(chosen)
         if not _overlap_much(members, design.spec):
-            yield chosen, segments.accumulate_exactly(backend, design, self.rows, members, origin, y_shift)
+            yield chosen, segments.accumulate_exactly(backend, design, self.rows, members, (origin, y_shift))
             return
 
         def of_rows(short: Members, _: int) -> Moments:
@@ -65,9 +65,7 @@ def _overlap_much(members: Members, spec: ColumnSpec) -> bool:
     return saving * (spec.size + 1) >= tuning.LEAST_SAVING
 
 
-def in_padded_batches(
-    backend: Backend, rows: Rows, penalty: Penalty, members: Members, solve: Callable[..., PyTree]
-) -> Solution:
+def in_padded_batches(backend: Backend, rows: Rows, penalty: Penalty, members: Members, solve: Kernel) -> Solution:
     """For traced rows: the fits of each padded length go to `solve(rows, penalty, fits)` as a batch of their own."""
     rows = jax.tree.map(lambda leaf: leaf.flat(share=False), rows, is_leaf=is_batched)
     parts = list(members.by_length()) or [(np.arange(0), 1)]

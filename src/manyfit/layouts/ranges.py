@@ -1,11 +1,12 @@
 """Moments of any ranges of rows, each in a time that grows at most as the logarithm of its length.
 
 Short ranges are summed directly. Ranges that each extend the one before are a prefix scan (Blelloch 1990).
-Moments others are merged from the nodes of a segment tree.
+All others are merged from the nodes of a segment tree.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -17,15 +18,14 @@ from manyfit.moments.moments import Moments
 from manyfit.runtime.backend import Backend, Task
 from manyfit.runtime.cutting import power_of_two
 from manyfit.runtime.operands import Operand, for_each_fit
-from manyfit.runtime.subsets import patched
+from manyfit.runtime.subsets import joined, patched
 from manyfit.tuning import LEAF_ROWS, MERGED
 from manyfit.types import AnyArray
 
 
-@dataclass(frozen=True)
-class Nodes:
+class Nodes(NamedTuple):
     table: Moments  # With a line for each node.
-    last: np.ndarray  # The place of each one's last row, which its weights are relative to.
+    last: np.ndarray  # The place of each node's last row, which its weights are relative to.
 
     @property
     def but_the_empty(self) -> Moments:
@@ -71,7 +71,7 @@ class Ranges:
         totals = self._running(bunches, rank[loose == 0] // MERGED)
         index = np.where(back < loose[:, None], own[:, None] - back, 0)
         index[:, -1] = np.where(rank + 1 < MERGED, 0, len(links.last) + np.cumsum(loose == 0))
-        return self._merged(_joined([links, totals]), index, links.last[1:], True)
+        return self._merged(joined([links, totals]), index, links.last[1:], True)
 
     def _by_tree(self, members: Members) -> Moments:
         # The rows before the first whole leaf, those after the last, and then at most two nodes of each level.
@@ -89,23 +89,18 @@ class Ranges:
         starts = np.arange(offset * LEAF_ROWS, members.stops.max() - LEAF_ROWS + 1, LEAF_ROWS)
         while (low < high).any():
             pairs = np.arange(len(parts[-1].last) // 2 * 2).reshape(-1, 2)
-            parts.append(
-                self._merged(parts[-1], pairs, parts[-1].last[pairs[:, 1]])
-                if parts[1:]
-                else self._of_rows(starts, starts + LEAF_ROWS)
-            )
-            takes_low, takes_high = (low < high) & (low % 2 == 1), (low < high) & (high % 2 == 1)
-            chosen += [
-                np.where(taken, count + at, 0)
-                for taken, at in [(takes_low, low), (takes_high, high - 1)]
-                if taken.any()
-            ]
+            if len(parts) == 1:
+                parts.append(self._of_rows(starts, starts + LEAF_ROWS))
+            else:
+                parts.append(self._merged(parts[-1], pairs, parts[-1].last[pairs[:, 1]]))
+            ends = [((low < high) & (low % 2 == 1), low), ((low < high) & (high % 2 == 1), high - 1)]
+            chosen += [np.where(is_taken, count + node, 0) for is_taken, node in ends if is_taken.any()]
             low, high, count = (low + 1) // 2, high // 2, count + len(parts[-1].last)
         return self.totals(parts, chosen, members.stops - 1)
 
     def totals(self, parts: list[Nodes], chosen: list[np.ndarray], last: np.ndarray) -> Moments:
         """Each of `chosen` gives one node for each total, counting through all `parts`."""
-        nodes, index = _joined(parts), np.stack(chosen, 1)
+        nodes, index = joined(parts), np.stack(chosen, 1)
         while index.shape[1] > 1:
             index = np.pad(index, [(0, 0), (0, -index.shape[1] % MERGED)]).reshape(-1, MERGED)
             nodes = self._merged(nodes, index, np.repeat(last, len(index) // len(last)), True)
@@ -119,30 +114,24 @@ class Ranges:
         """Node 0 of a table that is made `with_empty` has no rows, and fills any place that is not needed."""
         if with_empty:
             index, last = np.pad(index, [(1, 0), (0, 0)]), np.r_[0, last]
-        decay = self.decay and for_each_fit(
-            self.decay.between(nodes.last[index], last[:, None], self.backend.dtype), len(index)
-        )
+        factors = self.decay and self.decay.between(nodes.last[index], last[:, None], self.backend.dtype)
 
         def gathered(array: np.ndarray) -> Operand:
             return Operand(array, array.shape[:1], array.ndim - 1).gathered(index.__getitem__, index.shape[1:])
 
-        return Nodes(self.backend.map([self.merging(jax.tree.map(gathered, nodes.table), decay)], len(index)), last)
+        task = self.merging(jax.tree.map(gathered, nodes.table), for_each_fit(factors, len(index)))
+        return Nodes(self.backend.map([task], len(index)), last)
 
 
 def _length_for(sizes: np.ndarray, apart: int) -> int:
-    """One of a few, since each compiles a program."""
+    """The length to pad these ranges to: one of a few, since each length compiles a program."""
     longest = int(sizes.max(initial=0))
     length = min(power_of_two(2 * longest - 1), -(-longest // tuning.LENGTH_STEP) * tuning.LENGTH_STEP)
     return max(length, apart, LEAF_ROWS // 2)
 
 
-def _joined(parts: list[Nodes]) -> Nodes:
-    table = jax.tree.map(lambda *arrays: np.concatenate(arrays), *(part.table for part in parts))
-    return Nodes(table, np.concatenate([part.last for part in parts]))
-
-
 def totals(backend: Backend, merging: Callable[[Moments, AnyArray], Task], parts: Moments, fits: int) -> Moments:
-    """For each fit, the merge of its parts. Those lie together, and all fits have as many."""
+    """For each fit, the merge of its parts. A fit's parts lie together, and all fits have as many."""
     empty = jax.tree.map(lambda array: np.zeros_like(array[:1]), parts)
     nodes = [Nodes(table, np.zeros(len(table.nobs), int)) for table in (empty, parts)]
     chosen = list(1 + np.arange(len(parts.nobs)).reshape(fits, -1).T)

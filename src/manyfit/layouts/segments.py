@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from manyfit import tuning
-from manyfit.arithmetic.stacked import fits_first
+from manyfit.arithmetic.stacked import Tree, fits_first
 from manyfit.arithmetic.twofold import plus
 from manyfit.bases.column_spec import ColumnSpec
 from manyfit.bases.design import Design
@@ -19,10 +19,10 @@ from manyfit.moments.merge import merge
 from manyfit.moments.moments import Moments
 from manyfit.moments.rows import Rows
 from manyfit.runtime.backend import Backend, Task
-from manyfit.runtime.subsets import patched, picked
+from manyfit.runtime.subsets import joined, patched, picked
 from manyfit.solvers.solution import Solution
 from manyfit.solvers.stage import ExactStage, Penalty
-from manyfit.types import AnyArray, Index, PyTree
+from manyfit.types import AnyArray, Index, Kernel, PyTree
 
 
 def merging(spec: ColumnSpec, parts: Moments, decay: AnyArray) -> Task:
@@ -36,7 +36,7 @@ def _merge(spec: ColumnSpec, parts: Moments, decay: Array | None) -> Moments:
     return fits_first(merge(spec, parts, decay))
 
 
-def on_exact_moments(spec: ColumnSpec, kernel: Callable[..., PyTree], arguments: tuple[PyTree, ...]) -> Task:
+def on_exact_moments(spec: ColumnSpec, kernel: Kernel, arguments: tuple[PyTree, ...]) -> Task:
     fit_bytes = 12 * spec.dtype.itemsize * (spec.size + 1) ** 2
     return Task(kernel, arguments, fit_bytes, True, lanes=lanes_for(spec.size, tuning.EXACT_LANES))
 
@@ -56,62 +56,50 @@ def exactly_about_means(
     spec, ops = design.spec, backend.ops()
 
     def first_of(segments: Members, length: int, _: Index) -> FirstMoments:
-        arguments, fit_bytes = (
-            (design, segments.padded(rows, length), ops),
-            spec.dtype.itemsize * (spec.size + 1) * length,
+        fit_bytes = spec.dtype.itemsize * (spec.size + 1) * length
+        task = Task(
+            first_moments, (design, segments.padded(rows, length), ops), fit_bytes, True, title="Finding origins"
         )
-        task = Task(first_moments, arguments, fit_bytes, True, title="Finding origins")
         return backend.map([task], len(segments))._replace(peak=None)
 
     first = _over_segments(members, segment, first_of, max(1, tuning.SEGMENTS_BYTES // (8 * (spec.size + 1))))
     with np.errstate(all="ignore"):
         means = np.nan_to_num(first.totals / first.weight[:, None], False, 0, 0, 0)
     means = np.where([*(atom.unit.is_whole for atom in spec.atoms), spec.response.is_whole], means.round(), means)
-    return accumulate_exactly(backend, design, rows, members, means[:, :-1], means[:, -1], segment)
+    return accumulate_exactly(backend, design, rows, members, (means[:, :-1], means[:, -1]), segment)
 
 
 def accumulate_exactly(
-    backend: Backend,
-    design: Design,
-    rows: Rows,
-    members: Members,
-    origin: np.ndarray,
-    y_shift: np.ndarray,
-    segment: int = tuning.SEGMENT,
+    backend: Backend, design: Design, rows: Rows, members: Members, about: PyTree, segment: int = tuning.SEGMENT
 ) -> Moments:
-    """In twice the precision, about these origins. `rows` has each row as a fit."""
+    """In twice the precision, `about` a pair of each fit's origin and y_shift. `rows` has each row as a fit."""
 
     def sums_of(segments: Members, length: int, fits: Index) -> Moments:
-        arguments = (
-            design,
-            segments.padded(rows, length),
-            *backend.for_each_fit((origin[fits], y_shift[fits]), len(fits)),
-        )
+        arguments = design, segments.padded(rows, length), *backend.for_each_fit(picked(about, fits), len(fits))
         fit_bytes = 4 * backend.dtype.itemsize * (design.spec.size + 1) * length
         return backend.map([Task(exact.accumulate, arguments, fit_bytes, title="Summing exactly")], len(fits))
 
-    return _over_segments(members, segment, sums_of, held_at_once(design.spec))._replace(origin=origin, y_shift=y_shift)
+    sums = _over_segments(members, segment, sums_of, held_at_once(design.spec))
+    return sums._replace(origin=about[0], y_shift=about[1])
 
 
 def held_at_once(spec: ColumnSpec) -> int:
-    """How many exact moments."""
+    """How many exact moments may be in memory together."""
     return max(1, tuning.SEGMENTS_BYTES // (2 * spec.dtype.itemsize * (spec.size + 3) ** 2))
 
 
-def _over_segments(
-    members: Members, segment: int, sums_of: Callable[[Members, int, np.ndarray], PyTree], room: int
-) -> PyTree:
-    """Each fit's total of `sums_of(segments, their padded length, their fits)`, for `room` segments at a time."""
+def _over_segments(members: Members, segment: int, sums_of: Callable[[Members, int, Index], Tree], most: int) -> Tree:
+    """Each fit's total of `sums_of(segments, their padded length, their fits)`, for `most` segments at a time."""
     length = tuning.LONG_SEGMENT if members.sizes.sum() > tuning.LONG_FIT_ROWS * len(members) else segment
-    pieces, owner = members.segments(length * room)
-    load = (pieces.sizes // length + 1).cumsum() // room
+    pieces, owner = members.segments(length * most)
+    load = (pieces.sizes // length + 1).cumsum() // most
 
     def total_of(part: np.ndarray) -> PyTree:
         segments, piece = pieces[part].segments(length)
         return _add_up(sums_of(segments, length, owner[part][piece]), piece)
 
     totals = map(total_of, np.split(np.arange(len(owner)), np.flatnonzero(np.diff(load)) + 1))
-    return _add_up(jax.tree.map(lambda *arrays: np.concatenate(arrays), *totals), owner)
+    return _add_up(joined(totals), owner)
 
 
 def _add_up(sums: PyTree, owner: np.ndarray) -> PyTree:

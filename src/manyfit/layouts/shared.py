@@ -28,7 +28,7 @@ class SharedDesign(OnePass):
         return super().first_answers(method) if self.design.spec.atoms else self.solve_by(accumulate, method.first)
 
     def _by_one_factor(self, may_refine: bool) -> Solution | None:
-        backend, spec, y, length = self.backend.eager("this"), self.design.spec, self.rows.y, rows_in(self.rows.y)
+        backend, spec, y, length = self.backend.eager(), self.design.spec, self.rows.y, rows_in(self.rows.y)
         blank = replace(self.rows, y=EncodedArray(np.zeros((1, length, 1), backend.dtype), Unit(backend.dtype)))
         design = replace(self.design, spec=replace(spec, response=Unit(backend.dtype)))
         ops = backend.ops(may_reorder=y.values.dtype.kind != "c")

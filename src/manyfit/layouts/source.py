@@ -63,21 +63,19 @@ class Source(ABC):
         return self.backend.ops(may_reorder=not (has_transforms or has_raw_times or has_pairs))
 
     def solving(self, stage: FirstStage, penalty: Penalty) -> Task:
-        """The task that follows one which gives moments."""
+        """The task that solves the moments which the task before it gives."""
         spec = self.design.spec
         fit_bytes = spec.dtype.itemsize * (4 * (spec.size + 1) ** 2 + stage.extra_floats)
-        lanes = (
-            lanes_for(spec.reported, tuning.ITERATION_LANES)
-            if stage.iterates
-            else lanes_for(spec.size, tuning.SOLVER_LANES)
-        )
+        lanes = lanes_for(spec.size, tuning.SOLVER_LANES)
+        if stage.iterates:
+            lanes = lanes_for(spec.reported, tuning.ITERATION_LANES)
         return Task(run_stage, (spec, stage, penalty), fit_bytes, True, lanes=lanes, slowness=1 + stage.iterates)
 
     def solve_moments(self, stage: FirstStage, moments: Moments, penalty: Penalty) -> Solution:
-        """For moments that an earlier program gave."""
+        """For moments that an earlier program gave, and which have their fits first."""
         fits, task = len(moments.nobs), self.solving(stage, penalty)
         arguments = (self.design.spec, self.backend.for_each_fit(moments, fits), stage, penalty)
-        return self.backend.map([task._replace(kernel=_run_on_stored, arguments=arguments)], fits)
+        return self.backend.map([task._replace(kernel=_run_on_given, arguments=arguments)], fits)
 
 
 def lanes_for(columns: int, table: Mapping[int, int]) -> int:
@@ -88,5 +86,5 @@ def run_stage(spec: ColumnSpec, moments: Moments, stage: FirstStage | ExactStage
     return stage(spec, moments, penalty)
 
 
-def _run_on_stored(spec: ColumnSpec, moments: Moments, stage: FirstStage, penalty: Penalty) -> Solution:
+def _run_on_given(spec: ColumnSpec, moments: Moments, stage: FirstStage, penalty: Penalty) -> Solution:
     return stage(spec, barrier(fits_last(moments)), penalty)

@@ -16,6 +16,7 @@ from manyfit.moments.accumulate import accumulate
 from manyfit.moments.moments import Moments
 from manyfit.runtime.backend import Task
 from manyfit.runtime.operands import Operand, rows_in
+from manyfit.runtime.subsets import joined
 from manyfit.solvers.solution import Doubt, Solution
 from manyfit.solvers.stage import Method
 from manyfit.types import AnyArray, Index
@@ -25,9 +26,8 @@ class Tall(Dense):
     """All inputs must be operands."""
 
     def first_answers(self, method: Method) -> Solution:
-        backend, spec = self.backend, self.design.spec
-        parts = jax.tree.map(lambda *arrays: np.concatenate(arrays), *map(self._segments_of, range(self.fits)))
-        whole = ranges.totals(backend, partial(segments.merging, spec), parts, self.fits)
+        parts = joined(part for fit in range(self.fits) for part in self._segments_of(fit))
+        whole = ranges.totals(self.backend, partial(segments.merging, self.design.spec), parts, self.fits)
         return self.solve_moments(method.first, whole, self.penalty)
 
     def prefers_exact_moments(self, solution: Solution) -> AnyArray:
@@ -37,9 +37,9 @@ class Tall(Dense):
 
     def exact_moments(self, chosen: Index, origin: AnyArray, y_shift: AnyArray) -> Iterable[tuple[Index, Moments]]:
         rows, members = jax.tree.map(Operand.rows_as_fits, self.rows), Members.in_turn(self.fits, rows_in(self.rows.y))
-        yield chosen, segments.accumulate_exactly(self.backend, self.design, rows, members[chosen], origin, y_shift)
+        yield chosen, segments.accumulate_exactly(self.backend, self.design, rows, members[chosen], (origin, y_shift))
 
-    def _segments_of(self, fit: int) -> Moments:
+    def _segments_of(self, fit: int) -> list[Moments]:
         length, ops = rows_in(self.rows.y), self.ops_for(self.rows)
         size = min(max(1, tuning.TALL_SEGMENT_BYTES // self.bytes_of(VECTORISED.run)) * VECTORISED.run, length)
         whole, rest = divmod(length, size)
@@ -50,5 +50,4 @@ class Tall(Dense):
             return self.backend.map([Task(accumulate, arguments, self.bytes_of(size), True, ops.reorders)], count)
 
         # The last segment reaches back over rows that are already counted, and skips them.
-        parts = [moments_of(0, whole, 0), *([moments_of(length - size, 1, size - rest)] if rest else [])]
-        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+        return [moments_of(0, whole, 0), *([moments_of(length - size, 1, size - rest)] if rest else [])]

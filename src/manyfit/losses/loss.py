@@ -68,10 +68,9 @@ def _solve(spec: ColumnSpec, fitted: FittedRows, ops: Ops, loss: Loss) -> Estima
     factor = fitted.factor * jnp.sqrt(factorization.weight)
 
     # An outlier must set neither the origin nor the unit of y, or it would take the other rows' digits.
-    # So those are the median, and the geometric mean of the distances from it.
-    median = given.representable(
-        smallest(jnp.where(in_use.used, given.rounded(), jnp.inf)[:, 0], factorization.nobs // 2)
-    )
+    # So the origin is the median, and the unit is the geometric mean of the distances from it.
+    values = jnp.where(in_use.used, given.rounded(), jnp.inf)[:, 0]
+    median = given.representable(smallest(values, factorization.nobs // 2))
     distance = abs(in_use.keep(given.minus(each_row(median))))
     logs, count = (total(terms) for terms in (jnp.log(jnp.where(distance > 0, distance, 1)), jnp.sign(distance)))
     y_shift = median * spec.intercept

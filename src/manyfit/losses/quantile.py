@@ -56,9 +56,8 @@ class Quantile(Loss):
         aim, enough, balanced = (1e-13, 1e-9, 1e-6) if X.dtype == np.float64 else (1e-7, 1e-5, 1e-3)
         slack = jnp.where(weights > 0, weights, 1)
         w = jnp.zeros((X.shape[1], len(y)), X.dtype)
-        start = _Point(
-            w, jnp.maximum(y, 0) + slack, jnp.maximum(-y, 0) + slack, jnp.full_like(y, 1 - q), jnp.full_like(y, q)
-        )
+        u, v = jnp.maximum(y, 0) + slack, jnp.maximum(-y, 0) + slack
+        start = _Point(w, u, v, jnp.full_like(y, 1 - q), jnp.full_like(y, q))
 
         def step(state: Iteration) -> Step:
             point, was_good = barrier(self._step(problem, state.scratch[0])), state.scratch[1]
@@ -91,13 +90,10 @@ class Quantile(Loss):
             target = barrier(residual - for_u * by_s + for_v * by_a)
             dw = apply(root, apply_transposed(root, row_sum(X * (scale * target)).T - imbalance))
             da = barrier(jnp.where(used, scale * (target - problem.fitted(dw)), 0))
-            du, dv = barrier(
-                tuple(jnp.where(used, d, 0) for d in ((for_u + u * da) * by_s - u, (for_v - v * da) * by_a - v))
-            )
-            primal, dual = (
-                1 / jnp.maximum(m.max(-1, keepdims=True), 1)
-                for m in (jnp.maximum(-du / u, -dv / v), jnp.maximum(-da * by_a, da * by_s))
-            )
+            du, dv = (for_u + u * da) * by_s - u, (for_v - v * da) * by_a - v
+            du, dv = barrier((jnp.where(used, du, 0), jnp.where(used, dv, 0)))
+            rates = jnp.maximum(-du / u, -dv / v), jnp.maximum(-da * by_a, da * by_s)  # Of nearing a bound.
+            primal, dual = (1 / jnp.maximum(rate.max(-1, keepdims=True), 1) for rate in rates)
             return _Point(dw, du, dv, da, -da), primal, dual
 
         def moved(change: _Point, primal: Array, dual: Array) -> _Point:

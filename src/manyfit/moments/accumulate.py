@@ -55,11 +55,9 @@ def accumulate_in_one_pass(design: Design, rows: Rows, ops: Ops) -> Moments:
 
     ready, sample = trusting(rows), trusting(rows.every(ops.sample_step(rows.y.values.shape[1])))
     moments, _ = sum_products(design, ready, sum_values(sample, ops), ops)
-    count = (
-        moments.products[0]
-        if rows.weights is None
-        else ops.row_sums([ready.mask.used.astype(ready.y.unit.dtype)])[0][:, 0]
-    )
+    count = moments.products[0]
+    if rows.weights is not None:
+        count = ops.row_sums([ready.mask.used.astype(ready.y.unit.dtype)])[0][:, 0]
     return moments._replace(nobs=jnp.broadcast_to(count.astype(jnp.int32), moments.nobs.shape))
 
 

@@ -36,9 +36,8 @@ def merge(spec: ColumnSpec, parts: Moments, decay: Array | None) -> Moments:
     origins = jnp.concatenate([parts.origin, parts.y_shift[:, None]], 1).swapaxes(0, 1)
     means = common_means(spec, origins, sums.products.high[:, 0, 0])
     old = jax.vmap(partial(_in_days, spec))(parts.origin, parts.y_shift)
-    return _total_about(spec, _in_days(spec, means[:-1], means[-1]), sums, old)._replace(
-        origin=means[:-1], y_shift=means[-1]
-    )
+    total = _total_about(spec, _in_days(spec, means[:-1], means[-1]), sums, old)
+    return total._replace(origin=means[:-1], y_shift=means[-1])
 
 
 def merge_in_days(spec: ColumnSpec, first: Moments, other_spec: ColumnSpec, other: Moments) -> Moments:

@@ -1,7 +1,7 @@
 """The columns of one fit in twice the precision, scaled by powers of two to stay in range."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit.arithmetic.encoded import EncodedArray
+from manyfit.arithmetic.stacked import Tree
 from manyfit.arithmetic.twofold import Twofold, exponent_of, join, times_power_of_two
 from manyfit.bases.column_spec import ColumnSpec
 from manyfit.bases.design import Design
@@ -54,12 +55,11 @@ def exact_columns(
     exponent = _exponent(columns, error)
     columns, error = scaled((columns, error), -exponent[:, None])
     expansion = scaled(expansion, exponent[:, None] - exponent)
-    return ExactColumns(
-        columns.values, columns.size, error, expansion, exponent + atom_exponent[spec.factors].sum(0, dtype=jnp.int32)
-    )
+    exponent += atom_exponent[spec.factors].sum(0, dtype=jnp.int32)
+    return ExactColumns(columns.values, columns.size, error, expansion, exponent)
 
 
-def scaled(tree: Any, exponent: Array) -> Any:
+def scaled(tree: Tree, exponent: Array) -> Tree:
     return jax.tree.map(lambda part: times_power_of_two(part, exponent), tree)
 
 
@@ -83,9 +83,8 @@ def _factors(
         predictors[k].exact(shift) if k < len(predictors) else piece.values - shift
         for k, (piece, shift) in enumerate(zip(pieces, cut, strict=True))
     ]
-    values, (raw, size) = jax.tree.map(
-        lambda *parts: jnp.concatenate(parts)[sources], *zip(shifted, pieces, strict=True)
-    )
+    both = zip(shifted, pieces, strict=True)
+    values, (raw, size) = jax.tree.map(lambda *parts: jnp.concatenate(parts)[sources], *both)
 
     def where(flags: list[bool], array: Array) -> Array:
         return jnp.where(np.array(flags, bool)[:, None], array, 0)
@@ -138,4 +137,4 @@ def _entries(spec: ColumnSpec, origins: Twofold) -> Twofold:
     if spec.is_plain:
         return join([origins[-1:], -origins[:-1]], 0)[None]
     start = Twofold(*(part.astype(dtype) for part in (factor, factor - factor.astype(dtype))))
-    return lax.scan(lambda value, level: (value * origins[level], None), start, index)[0]
+    return lax.scan(lambda value, atoms: (value * origins[atoms], None), start, index)[0]

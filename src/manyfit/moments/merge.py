@@ -33,7 +33,7 @@ def merge(spec: ColumnSpec, parts: Moments, decay: Array | None) -> Moments:
 
 
 def _shift(spec: ColumnSpec, old: Array, new: Array) -> Array:
-    """As `column_change`, for the other summed columns and y too. Those are only lowered, by the constant."""
+    """As `column_change`, for the other summed columns and y too, which are only lowered by the constant."""
     moved, rows = new - old, spec.expansion.rows
     change = column_change(spec, spec.expansion_at, old[:-1], new[:-1])
     atoms = np.array([a for (a,) in spec.summed[len(spec.columns) :]], int)

@@ -3,11 +3,14 @@
 from math import isqrt
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from manyfit.arithmetic.stacked import barrier, take
+from manyfit.arithmetic import stacked
+from manyfit.arithmetic.stacked import barrier, inner, take
 from manyfit.arithmetic.sums import unfolded
+from manyfit.bases.column_spec import ColumnSpec
 from manyfit.types import AnyArray
 
 
@@ -53,3 +56,17 @@ class Moments(NamedTuple):
         if self.errors is None:
             return scaled
         return scaled._replace(errors=self.errors * factor, inverse_weight=self.inverse_weight / factor)
+
+
+def deviations(spec: ColumnSpec, gram: Array, origin: Array) -> Array:
+    """The reported columns' weighted standard deviations, fits last. NaN where squares are out of a float's range."""
+    weight, info = gram[0, 0], jnp.finfo(gram.dtype)
+    if spec.is_plain:
+        squares = stacked.diagonal(gram)[1:] - gram[0, 1:] * (gram[0, 1:] / weight)
+        at_origin = spec.origin_in_days(origin)
+    else:
+        raw = barrier(spec.map_to_working(origin)[:, 1:])
+        centred = gram[1:, 1:] - gram[0, 1:, None] * (gram[0, 1:] / weight)
+        squares, at_origin = inner(raw[1:], stacked.multiply(centred, raw[1:])), raw[0]
+    in_range = (jnp.maximum(squares, weight * (info.eps * at_origin) ** 2) > info.tiny / info.eps) & (squares < jnp.inf)
+    return jnp.where(in_range, jnp.sqrt(jnp.maximum(squares, 0) / weight), jnp.nan)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +13,10 @@ from jax import Array, lax
 
 from manyfit import tuning
 from manyfit.arithmetic.encoded import EncodedArray
-from manyfit.arithmetic.stacked import barrier
+from manyfit.arithmetic.stacked import Tree, barrier
 from manyfit.bases.design import Design
 from manyfit.bases.evaluation import apply_transforms
+from manyfit.types import AnyArray
 
 
 class Output(NamedTuple):
@@ -34,7 +35,7 @@ class Rows:
     y: EncodedArray
     weights: EncodedArray | None = None
     outputs: tuple[Output, ...] | None = None  # The transforms, if they were applied beforehand.
-    skip: Any = None  # (fits,): leading rows that belong to another segment.
+    skip: AnyArray = None  # (fits,): leading rows that belong to another segment.
 
     def transposed(self, widest: int = 0) -> Rows:
         """With the rows along the last axis, as all arithmetic has them.
@@ -49,10 +50,9 @@ class Rows:
 
     def every(self, step: int) -> Rows:
         """One row from the middle of each `step`. There must be no `skip`."""
-        predictors, y, weights = jax.tree.map(
-            lambda array: array[:, step // 2 :: step], (self.predictors, self.y, self.weights)
-        )
-        outputs = self.outputs and tuple(Output(values[..., step // 2 :: step], size) for values, size in self.outputs)
+        few = slice(step // 2, None, step)
+        predictors, y, weights = jax.tree.map(lambda array: array[:, few], (self.predictors, self.y, self.weights))
+        outputs = self.outputs and tuple(Output(values[..., few], size) for values, size in self.outputs)
         return Rows(predictors, y, weights, outputs)
 
 
@@ -63,23 +63,21 @@ class RowMask(NamedTuple):
     invalid: Array | None
     weights: Array | None  # Meaningful in used rows only.
 
-    def keep(self, values: Any) -> Array:
+    def keep(self, values: Array) -> Array:
         return jnp.where(self.used, values, 0)
 
-    def weigh(self, values: Any) -> Array:
+    def weigh(self, values: Array) -> Array:
         return self.keep(values if self.weights is None else values * self.weights)
 
 
-def transpose(inputs: Any) -> Any:
+def transpose(inputs: Tree) -> Tree:
     return jax.tree.map(lambda array: array.swapaxes(-1, -2), inputs)
 
 
 def transform_rows(design: Design, predictors: Sequence[EncodedArray]) -> tuple[Output, ...]:
     """Apply the transforms to transposed predictors."""
-    return tuple(
-        Output(values.high, jnp.where(jnp.isfinite(size), size, 0).max(-1))
-        for values, size in apply_transforms(design, predictors)
-    )
+    made = apply_transforms(design, predictors)
+    return tuple(Output(values.high, jnp.where(jnp.isfinite(size), size, 0).max(-1)) for values, size in made)
 
 
 def transform_shared(design: Design, predictors: Sequence[EncodedArray]) -> tuple[Output, ...]:
@@ -89,7 +87,7 @@ def transform_shared(design: Design, predictors: Sequence[EncodedArray]) -> tupl
 def row_mask(rows: Rows, outputs: Sequence[Array] = ()) -> RowMask:
     """Tell the rows in use, and those among them that make a fit invalid. `rows` is transposed."""
     weights = None if rows.weights is None else rows.weights.rounded()
-    given = [reading.rounded() for reading in (*rows.predictors, rows.y)]
+    given = [encoded.rounded() for encoded in (*rows.predictors, rows.y)]
     bulk = _bulk(given if weights is None else [*given, weights])
     if sum(piece.shape[-2] for piece in given) > tuning.FEW_INPUTS:
         bulk = barrier(bulk)
@@ -102,7 +100,7 @@ def row_mask(rows: Rows, outputs: Sequence[Array] = ()) -> RowMask:
     return RowMask(used, used & ~sound, weights)
 
 
-def stand_ins(inputs: Any, used: Array) -> Any:
+def stand_ins(inputs: Tree, used: Array) -> Tree:
     """Transposed `inputs`, in which rows not in use hold the values of one that is.
 
     A NaN that is masked after it has been used still poisons a derivative.
@@ -122,7 +120,7 @@ def _bulk(pieces: Sequence[Array]) -> Array:
 
     def across(piece: Array) -> Array:
         width = piece.shape[-2]
-        if width > 12:
+        if width > tuning.UNROLLED_MASK:
             return (abs(piece) * 2.0**-12).sum(-2, keepdims=True)
         return reduce(jnp.add, (abs(piece[..., k : k + 1, :]) * 2.0**-12 for k in range(width)))
 

@@ -1,6 +1,6 @@
 """What each row of a long table adds to its group's sums. Each row is prepared as a fit of its own."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ class Entries(NamedTuple):
 
     values: Array  # (rows, k)
     row: Array  # Negative for none.
-    spare: Any = None  # (rows, 2): the first spare row, and how many there are.
+    spare: Array | None = None  # (rows, 2): the first spare row, and how many there are.
 
 
 def value_entries(design: Design, rows: Rows, codes: Array) -> Entries:
@@ -28,10 +28,8 @@ def value_entries(design: Design, rows: Rows, codes: Array) -> Entries:
     atoms, y, in_use, _ = _prepared(design, rows)
     assert in_use.invalid is not None
     most = jnp.finfo(y.unit.dtype).max
-    values = [
-        in_use.used.astype(y.unit.dtype),
-        jnp.where(in_use.invalid, jnp.nan, in_use.weigh(y.rounded()).clip(-most, most)),
-    ]
+    values = [in_use.used.astype(y.unit.dtype)]
+    values += [jnp.where(in_use.invalid, jnp.nan, in_use.weigh(y.rounded()).clip(-most, most))]
     values += [in_use.weigh(atom.rounded()) for atom in atoms]
     values += [] if in_use.weights is None else [in_use.keep(in_use.weights)]
     return Entries(_in_vectors([value[..., 0] for value in values]), codes)
@@ -51,7 +49,7 @@ def product_entries(design: Design, rows: Rows, codes: Array, means: Array, spar
 
 
 def places_of_products(width: int, is_weighted: bool) -> tuple[np.ndarray, int]:
-    """Where each of `Moments.products` lies among those entries, and where they end.
+    """Where each of `Moments.products` lies among the `product_entries`, and where the products end.
 
     Without weights the first is left out, being the number of rows.
     """

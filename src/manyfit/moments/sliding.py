@@ -1,11 +1,11 @@
-"""The moments of moving windows, from sliding sums over the rows on either side of those that neighbours share.
+"""The moments of moving windows, from sliding sums over the rows on either side of a core that neighbours share.
 
 Sums are only ever added, never taken away, so a window keeps no trace of a row that has left it.
 """
 
 from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ from manyfit.bases.design import Design
 from manyfit.moments.accumulate import prepare, weighted_columns
 from manyfit.moments.moments import Moments
 from manyfit.moments.rows import Rows
+from manyfit.types import AnyArray
 
 COUNT_BITS = 8  # One integer counts rows in use in these bits, and invalid ones in those above.
 
@@ -33,9 +34,9 @@ class Tile(NamedTuple):
     head: Rows  # (width, k): the rows before the core.
     tail: Rows  # From the core's last row on.
     reach: Array  # How many rows of the head any window has.
-    heads: Any = None  # (width,): how many each has; by default one fewer than the window before.
-    tails: Any = None  # By default one more.
-    decay: Any = None  # (2 * width,): to each row from the one before.
+    heads: AnyArray = None  # (width,): the rows of the head in each window; by default one fewer than in the last.
+    tails: AnyArray = None  # The same of the tail; by default one more.
+    decay: AnyArray = None  # (2 * width,): to each row from the one before.
 
 
 class _Terms(NamedTuple):
@@ -51,10 +52,8 @@ def accumulate_tiles(design: Design, tile: Tile) -> Moments:
     """The moments of each window, tile after tile. Tiles lie along the first axis, and the result's fits last."""
     (count, width), core = tile.head.y.values.shape[:2], barrier(fits_last(tile.core))
     origins = jnp.concatenate([core.origin, core.y_shift[None]])
-    terms, core = (
-        _of_each_row(design, tile, origins, core.log_weight is not None),
-        jax.tree.map(lambda a: a[..., None], core),
-    )
+    terms = _of_each_row(design, tile, origins, core.log_weight is not None)
+    core = jax.tree.map(lambda array: array[..., None], core)
     (counts,) = _totals(tile, terms.counts, 0)
     windows = core._replace(
         products=_totals(tile, terms.products, core.products, tile.decay),
@@ -63,12 +62,14 @@ def accumulate_tiles(design: Design, tile: Tile) -> Moments:
         invalid=core.invalid + (counts >> COUNT_BITS),
         log_weight=None if core.log_weight is None else _totals(tile, terms.log_weight, core.log_weight)[0],
     )
-    return jax.tree.map(
-        lambda a: jnp.broadcast_to(a, (*a.shape[:-1], width)).reshape(*a.shape[:-2], count * width), windows
-    )
+
+    def for_each_window(array: Array) -> Array:
+        return jnp.broadcast_to(array, (*array.shape[:-1], width)).reshape(*array.shape[:-2], count * width)
+
+    return jax.tree.map(for_each_window, windows)
 
 
-def _totals(tile: Tile, terms: Array, of_core: Any, decay: Array | None = None) -> Array:
+def _totals(tile: Tile, terms: Array, of_core: Array | int, decay: Array | None = None) -> Array:
     """Over each window, as (k, tiles, width)."""
     width = terms.shape[-1] // 2
     place = np.arange(2 * width)
@@ -76,12 +77,9 @@ def _totals(tile: Tile, terms: Array, of_core: Any, decay: Array | None = None) 
     def picked(sums: Array, places: Array | None) -> Array:
         return barrier(sums) if places is None else jnp.take_along_axis(barrier(sums), places[None], -1, mode="clip")
 
-    # What is left of the core's weight in each window.
-    left = (
-        1
-        if decay is None
-        else picked(_sliding(jnp.where(place == width, jnp.ones_like(decay[None]), 0), decay), tile.tails)
-    )
+    left: Array | int = 1  # What is left of the core's weight in each window.
+    if decay is not None:
+        left = picked(_sliding(jnp.where(place == width, jnp.ones_like(decay[None]), 0), decay), tile.tails)
     if tile.heads is None:
         return of_core * left + _sliding(terms, decay)
     head, tail = barrier((jnp.where(place < width, terms, 0), jnp.where(place > width, terms, 0)))
@@ -90,7 +88,7 @@ def _totals(tile: Tile, terms: Array, of_core: Any, decay: Array | None = None) 
     return (picked(before, width - 1 - tile.heads) + of_core) * left + picked(after, tile.tails)
 
 
-def _sliding(terms: Any, decay: Array | None) -> Array:
+def _sliding(terms: Array, decay: Array | None) -> Array:
     """Entry j of `width` is the sum of terms j + 1 to j + width, each aged to the last of them."""
     width = terms.shape[-1] // 2
     step = min(tuning.SLIDING_STRIDE, width)
@@ -111,9 +109,7 @@ def _of_each_row(design: Design, tile: Tile, origins: Array, has_logs: bool) -> 
     count, width = tile.head.y.values.shape[:2]
     place = np.arange(2 * width)
     is_outside = (place < width - tile.reach[:, None]) | (place == width)
-    rows = jax.tree.map(
-        lambda head, tail: barrier(jnp.concatenate([in_vectors(head), in_vectors(tail)], 1)), tile.head, tile.tail
-    )
+    rows = jax.tree.map(lambda *ends: barrier(jnp.concatenate([*map(in_vectors, ends)], 1)), tile.head, tile.tail)
     rows = jax.tree.map(lambda array: array.reshape(is_outside.size, 1, -1), rows)
     ready = prepare(design, replace(rows, skip=barrier(is_outside.astype(jnp.int32)).ravel()), IN_ORDER)
     in_use, origins = ready.mask, origins.repeat(2 * width, 1)

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
+import jax
 import numpy as np
 
 from manyfit.arithmetic.encoded import EncodedArray
 from manyfit.arithmetic.ops import Ops
 from manyfit.inputs.arrays import Values
-from manyfit.types import AnyArray, Index, PyTree
+from manyfit.types import AnyArray, Index, Kernel, PyTree, Shape
 
 if TYPE_CHECKING:
     from manyfit.runtime.chunked import Chunked
@@ -26,7 +27,7 @@ class Task(NamedTuple):
     The arguments that `Backend.operand`, `encode` or `for_each_fit` made are cut by fits. The rest go whole.
     """
 
-    kernel: Callable[..., PyTree]
+    kernel: Kernel
     arguments: tuple[PyTree, ...]
     fit_bytes: int  # The memory that the kernel works in, per fit.
     fits_last: bool = False  # Where its results have their fits.
@@ -52,16 +53,16 @@ class Backend(Protocol):
     def ops(self, may_reorder: bool = False) -> Ops:
         """The sums over rows that suit the device."""
 
-    def eager(self, purpose: str) -> Chunked:
+    def eager(self, purpose: str = "this layout") -> Chunked:
         """This back end, with the further operations of an eager one; or else an error that names the `purpose`."""
 
-    def encode(self, values: Values, batch: tuple[int, ...], rank: int = 2, *, share: bool = True) -> EncodedArray:
+    def encode(self, values: Values, batch: Shape, rank: int = 2, *, share: bool = True) -> EncodedArray:
         """A user's input, with `rank` axes for each fit. `share` allows one copy of what is the same for all fits."""
 
-    def operand(self, array: AnyArray, batch: tuple[int, ...], rank: int) -> PyTree:
+    def operand(self, array: AnyArray, batch: Shape, rank: int) -> PyTree:
         """Part of an earlier result, which broadcasts to (*batch, ...) with `rank` axes for each fit."""
 
-    def gather(self, array: AnyArray, batch: tuple[int, ...], rank: int, owners: Index) -> PyTree:
+    def gather(self, array: AnyArray, batch: Shape, rank: int, owners: Index) -> PyTree:
         """As `operand`, for the batch (*batch[1:], len(owners)), whose last axis picks along the first of `batch`."""
 
     def for_each_fit(self, arrays: PyTree, fits: int, *, share: bool = True) -> PyTree:
@@ -71,12 +72,13 @@ class Backend(Protocol):
         """The chosen fits, in rising order, of the arguments that are cut by fits."""
 
     def taken(self, arrays: PyTree, chosen: Index) -> PyTree:
-        """The same, of results."""
+        """The chosen fits, in rising order, of earlier results. An array that all fits share stays shared."""
+        return jax.tree.map(lambda array: array if len(array) in (1, len(chosen)) else array[chosen], arrays)
 
     def constant(self, number: AnyArray) -> AnyArray:
         """A basis's number, as a result holds it."""
 
-    def deliver(self, results: PyTree, batch: tuple[int, ...], front: int = 1) -> PyTree:
+    def deliver(self, results: PyTree, batch: Shape, front: int = 1) -> PyTree:
         """Results as the user gets them. Their `front` axes count the fits, or are 1 if all fits share them."""
 
     def map(self, tasks: Sequence[Task], fits: int) -> PyTree:
@@ -85,9 +87,7 @@ class Backend(Protocol):
     def update_where(self, mask: AnyArray, update: Update, results: PyTree, fit_bytes: int | None) -> PyTree:
         """`results`, updated in the masked fits. `fit_bytes` is the size of one's rows; None if most are masked."""
 
-    def call(
-        self, function: Callable[..., PyTree], derivative: Callable[..., PyTree], *arguments: PyTree, fits: int
-    ) -> PyTree:
+    def call(self, function: Kernel, derivative: Kernel, *arguments: PyTree, fits: int) -> PyTree:
         """`function(backend, *arguments, fits)`, which may run many kernels, as one step.
 
         Where that is differentiated, its tangent is `derivative(result, arguments, their tangents)`.

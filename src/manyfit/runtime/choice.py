@@ -1,21 +1,28 @@
 """Choosing where, and in what precision, a call is computed."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeAlias, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Device
+from numpy.typing import DTypeLike
 
 from manyfit import devices
-from manyfit.bases.design import Design
+from manyfit.bases.design import Design, Plan
 from manyfit.runtime import threads
 from manyfit.runtime.backend import Backend
 from manyfit.runtime.chunked import Chunked
 from manyfit.runtime.traced import Traced, keeps_64_bits
+from manyfit.types import AnyArray
+
+Columns = TypeVar("Columns", Design, Plan)
+
+Devices: TypeAlias = Device | str | Sequence[Device | str] | None  # What `device=` takes.
 
 
-def choose(arrays: Sequence[Any], dtype: Any = None, device: Any = None, *, eager: bool = False) -> Backend:
+def choose(arrays: Sequence[object], dtype: object = None, device: Devices = None, *, eager: bool = False) -> Backend:
     """NumPy in, float64 and NumPy out; JAX in, its own precision and device and JAX out.
 
     `eager` asks for JAX arrays to be read on the host unless they are traced, as groups and windows need.
@@ -27,9 +34,8 @@ def choose(arrays: Sequence[Any], dtype: Any = None, device: Any = None, *, eage
         first, *others = _devices(device)
         if dtype == np.float64 and not devices.has_64_bits(first):
             raise ValueError(f"dtype='float64' is not available on {first}")
-        return Chunked(
-            first, dtype or np.dtype(np.float64 if devices.has_64_bits(first) else np.float32), others=tuple(others)
-        )
+        widest = np.dtype(np.float64 if devices.has_64_bits(first) else np.float32)
+        return Chunked(first, dtype or widest, others=tuple(others))
 
     if dtype == np.float64 and not keeps_64_bits():
         raise ValueError("dtype='float64' with JAX arrays needs jax_enable_x64; or pass NumPy arrays")
@@ -45,37 +51,37 @@ def choose(arrays: Sequence[Any], dtype: Any = None, device: Any = None, *, eage
     return Traced(dtype)
 
 
-def choose_like(result: Any, arrays: Sequence[Any] = ()) -> Backend:
-    """For work on an earlier result. With NumPy arrays alone, it is in the precision of that."""
+def choose_like(result: AnyArray, arrays: Sequence[object] = ()) -> Backend:
+    """For work on an earlier result. With NumPy arrays alone, the precision is the result's."""
     is_numpy = not any(isinstance(array, jax.Array) for array in (result, *arrays))
     return choose([result, *arrays], result.dtype if is_numpy else None)
 
 
 def choose_for(
-    design: Any, arrays: Sequence[Any], dtype: Any = None, device: Any = None, *, eager: bool = False
-) -> tuple[Backend, Any]:
-    """The backend, and a `Design` or `Plan` prepared for it. A traced number in a basis counts as input."""
+    design: Columns, arrays: Sequence[object], dtype: object = None, device: Devices = None, *, eager: bool = False
+) -> tuple[Backend, Columns]:
+    """The back end, and a `Design` or `Plan` prepared for it. A traced number in a basis counts as input."""
     backend = choose([*arrays, *_tracers(design)], dtype, device, eager=eager)
     if not design.transforms:
         return backend, design
     with backend.precision():
         prepared = design.prepared(backend.dtype)
-    if backend.is_eager and (captured := _tracers(prepared)):
-        return choose_for(design, [*arrays, *captured], dtype, device)
+    if backend.is_eager and _tracers(prepared):
+        return choose_for(design, [*arrays, *_tracers(prepared)], dtype, device)
     return backend, prepared
 
 
-def _tracers(design: Design) -> list[Any]:
+def _tracers(design: Design | Plan) -> list[jax.core.Tracer]:
     return [leaf for leaf in jax.tree.leaves(design.transforms) if isinstance(leaf, jax.core.Tracer)]
 
 
-def _precision(dtype: Any) -> np.dtype:
+def _precision(dtype: object) -> np.dtype:
     if not any(dtype == choice for choice in ("float32", "float64", np.float32, np.float64, float)):
         raise ValueError(f"dtype must be 'float32' or 'float64', got {dtype!r}")
-    return np.dtype(dtype)
+    return np.dtype(cast(DTypeLike, dtype))
 
 
-def _devices(given: Any) -> list[Any]:
+def _devices(given: Devices) -> list[Device]:
     if isinstance(given, str) and given == "all":
         return jax.local_devices()
     found = list(dict.fromkeys(map(_device, given if isinstance(given, list | tuple) else [given])))
@@ -84,7 +90,7 @@ def _devices(given: Any) -> list[Any]:
     return found
 
 
-def _device(device: Any) -> Any:
+def _device(device: object) -> Device:
     device = jax.default_device.value if device is None else device
     if device is None or isinstance(device, str):
         try:
@@ -92,7 +98,6 @@ def _device(device: Any) -> Any:
         except RuntimeError as error:
             raise ValueError(f"device={device!r} is not available; JAX has {jax.local_devices()}") from error
     if not isinstance(device, jax.Device):
-        raise TypeError(
-            f"device must be a jax.Device, a list of them, 'all', or a platform such as 'gpu'; got {device!r}"
-        )
+        expected = "a jax.Device, a list of them, 'all', or a platform such as 'gpu'"
+        raise TypeError(f"device must be {expected}; got {device!r}")
     return device

@@ -27,7 +27,7 @@ REORDERING: Options = {"xla_cpu_enable_fast_math": True} | {
 
 @cache
 def tuning() -> Options:
-    """Those of `TUNING` that this JAX has. They change only the speed."""
+    """The options of `TUNING` that this JAX has. They change only the speed."""
     return TUNING if _are_known(TUNING) else {k: v for k, v in TUNING.items() if _are_known({k: v})}
 
 

@@ -1,8 +1,9 @@
-"""How a batch is cut: into chunks, one per call of a program, and those into blocks."""
+"""How a batch is cut: into chunks, one for each call of a program, and each chunk into blocks."""
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+
+from jax import Device
 
 from manyfit import tuning
 from manyfit.runtime import threads
@@ -13,10 +14,8 @@ from manyfit.runtime.operands import Operand
 def cpu_sizes(tasks: Sequence[Task]) -> tuple[list[int], int]:
     """The fits in each task's blocks, and in a chunk. Neither depends on the size of the batch."""
     budget = min(tuning.CHUNK_BYTES, tuning.ALL_THREADS_BYTES // threads.cores())
-    capacity = min(
-        tuning.LONG_CHUNK_FITS if tasks[0].has_long_chunks else tuning.CHUNK_FITS,
-        power_of_two(budget // max(task.fit_bytes * task.slowness for task in tasks)),
-    )
+    most = tuning.LONG_CHUNK_FITS if tasks[0].has_long_chunks else tuning.CHUNK_FITS
+    capacity = min(most, power_of_two(budget // max(task.fit_bytes * task.slowness for task in tasks)))
 
     def block(task: Task) -> int:
         if task.lanes is None:
@@ -28,20 +27,18 @@ def cpu_sizes(tasks: Sequence[Task]) -> tuple[list[int], int]:
     return blocks, capacity - capacity % blocks[-1]
 
 
-def device_sizes(tasks: Sequence[Task], fits: int, device: Any) -> tuple[list[int], int]:
+def device_sizes(tasks: Sequence[Task], fits: int, device: Device) -> tuple[list[int], int]:
     """An accelerator takes a whole chunk as one block. Small batches round up to a power of four."""
-    budget = (device.memory_stats() or {}).get(
-        "bytes_limit", tuning.DEVICE_SHARE * tuning.DEVICE_BYTES
-    ) // tuning.DEVICE_SHARE
-    room = power_of_two(budget // max(task.fit_bytes * task.slowness for task in tasks))
-    capacity = min(room, max(tuning.FEWEST_LANES if tasks[0].lanes else 1, 4 ** -(-max(fits - 1, 0).bit_length() // 2)))
+    memory = (device.memory_stats() or {}).get("bytes_limit", tuning.DEVICE_SHARE * tuning.DEVICE_BYTES)
+    most = power_of_two(memory // tuning.DEVICE_SHARE // max(task.fit_bytes * task.slowness for task in tasks))
+    capacity = min(most, max(tuning.FEWEST_LANES if tasks[0].lanes else 1, 4 ** -(-max(fits - 1, 0).bit_length() // 2)))
     return [capacity] * len(tasks), capacity
 
 
 def segment_sum_sizes(task: Task, operands: Sequence[Operand], on_accelerator: bool) -> tuple[int, int]:
     """The rows in a block and in a chunk, for a kernel that takes each row as a fit."""
     if on_accelerator:
-        capacity = power_of_two(tuning.DEVICE_BYTES // 16 // task.fit_bytes)
+        capacity = power_of_two(tuning.DEVICE_ROW_BYTES // task.fit_bytes)
         return capacity, capacity
     # A narrow block is filled a column at a time, so it should stay in the nearest cache.
     longest = tuning.FEWEST_LANES if task.fit_bytes <= tuning.NARROW_ROW_BYTES else tuning.LONGEST_BLOCK
@@ -51,7 +48,7 @@ def segment_sum_sizes(task: Task, operands: Sequence[Operand], on_accelerator: b
 
 
 def segment_sum_chunks(span: slice, capacity: int, block: int, operands: Sequence[Operand], rows: int) -> list[slice]:
-    """Those of one span of the rows, and at least one. As in `cpu_chunks`, the ends of borrowed rows stand alone."""
+    """At least one chunk for a span of the rows. As in `cpu_chunks`, the ends of borrowed rows stand alone."""
     first, last = span.start, span.stop
     if _lends(rows, capacity, block, operands):
         first = min(max(first, block), last)
@@ -65,18 +62,16 @@ def even_chunks(fits: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, fits)) for start in range(0, fits, size)]
 
 
-def cpu_chunks(
-    fits: int, capacity: int, block: int, operands: Sequence[Operand], workers: int, slowness: int
-) -> list[slice]:
-    """Chunks that keep every core busy. What is copied for one stays small, to be read from cache."""
+def cpu_chunks(fits: int, capacity: int, block: int, operands: list[Operand], cores: int, slowness: int) -> list[slice]:
+    """Chunks that keep every core busy. What is copied for a chunk stays small, to be read from cache."""
     if 0 < fits <= block:
         return [slice(0, fits)]
     lends = _lends(fits, capacity, block, operands)
     copied = sum(operand.form.fit_bytes for operand in operands if not (lends and operand.lends))
     most = min(capacity, max(block, power_of_two(tuning.COPY_BYTES // max(copied, 1))))
     pieces = -(-fits // most)
-    if fits * slowness > most // 4:
-        pieces = -(-pieces // workers) * workers
+    if fits * slowness > most // tuning.SPREAD_SHARE:
+        pieces = -(-pieces // cores) * cores
     # Where chunks are borrowed the first and last block stand alone: no aligned window may reach them.
     blocks = -(-fits // block)
     first, last = (1, blocks - 1) if lends else (0, blocks)
@@ -85,7 +80,7 @@ def cpu_chunks(
 
 
 def _lends(fits: int, capacity: int, block: int, operands: Sequence[Operand]) -> bool:
-    """Whether any is long enough to hold a program's window, and can be read in place."""
+    """Whether any operand is long enough to hold a program's window, and can be read in place."""
     return fits >= capacity + 3 * block and any(operand.lends for operand in operands)
 
 

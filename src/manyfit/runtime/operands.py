@@ -6,27 +6,31 @@ of fixed length that starts on one, and the offset in it of its first fit.
 
 import copy
 from collections.abc import Callable
+from itertools import pairwise
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import DTypeLike
 
 from manyfit import tuning
 from manyfit.arithmetic.encoded import EncodedArray
 from manyfit.inputs.arrays import Values
 from manyfit.runtime import threads
-from manyfit.runtime.buffers import BOUNDARY, reused
-from manyfit.runtime.storage import convert
+from manyfit.runtime.buffers import BOUNDARY, convert, reused
+from manyfit.types import AnyArray, Fits, Index, PyTree, Shape
+
+Read = Callable[[Fits, np.ndarray], int]  # Writes those fits to the start of an array, and counts them.
 
 
 class Form(NamedTuple):
     """All that a compiled program knows of an operand."""
 
-    core: tuple[int, ...]  # The shape for one fit.
+    core: Shape  # The shape for one fit.
     dtype: np.dtype
-    place: int  # How many of those axes come before the fits in the window, as they do in the user's array.
+    place: int  # How many axes of `core` come before the fits in the window, as they do in the user's array.
     step: int = 1  # The fits that share each of its entries.
     has_starts: bool = False  # Its entries lie anywhere in the window, which comes with the start of each.
 
@@ -34,11 +38,10 @@ class Form(NamedTuple):
     def fit_bytes(self) -> int:
         return prod(self.core) * self.dtype.itemsize // self.step
 
-    def shape(self, capacity: int) -> tuple[int, ...]:
+    def shape(self, capacity: int) -> Shape:
         capacity //= self.step
-        # Rows of fits that lay a power of two apart would compete for one set of the cache.
-        room = capacity + 8 if self.place and capacity >= 64 else capacity
-        return (*self.core[: self.place], room, *self.core[self.place :])
+        length = capacity + tuning.STAGGER if self.place and capacity >= tuning.FEWEST_STAGGERED else capacity
+        return (*self.core[: self.place], length, *self.core[self.place :])
 
     def window(self, capacity: int) -> int:
         return prod(self.shape(capacity)) + BOUNDARY // self.dtype.itemsize
@@ -48,16 +51,15 @@ def is_shared(array: np.ndarray, rank: int) -> bool:
     """Whether every fit sees the same values, as they do in a broadcast array."""
     parts = [array, array.mask] if isinstance(array, np.ma.MaskedArray) else [array]
     front = array.ndim - rank
-    return all(
-        size == 1 or step == 0 for part in parts for size, step in zip(part.shape[:front], part.strides, strict=False)
-    )
+    axes = (axis for part in parts for axis in zip(part.shape[:front], part.strides, strict=False))
+    return all(size == 1 or step == 0 for size, step in axes)
 
 
 class Operand:
     """An array of (*batch, *core) whose batch axes count as one. It may be broadcast, strided or masked."""
 
     def __init__(
-        self, array: np.ndarray, batch: tuple[int, ...], rank: int, dtype: Any = None, source: Values | None = None
+        self, array: np.ndarray, batch: Shape, rank: int, dtype: DTypeLike | None = None, source: Values | None = None
     ) -> None:
         """`source` is the argument that `array` is part of, if it is one."""
         core = array.shape[array.ndim - rank :]
@@ -65,27 +67,20 @@ class Operand:
         self.array = _flattened(np.asarray(array), batch, core)
         self.mask = _flattened(np.ma.getmaskarray(array), batch, core) if isinstance(array, np.ma.MaskedArray) else None
         flat, flags = self.array.ndim == rank + 1, self.array.flags
-        self.form = Form(
-            core, np.dtype(array.dtype if dtype is None else dtype), _place_of_fits(self.array) if flat else 0
-        )
-        self.lends = (
-            flat
-            and self.mask is None
-            and not (source and source.response)
-            and array.dtype == self.form.dtype
-            and flags.c_contiguous
-            and flags.aligned
-        )
+        place = _place_of_fits(self.array) if flat else 0
+        self.form = Form(core, np.dtype(array.dtype if dtype is None else dtype), place)
+        is_converted = self.mask is not None or bool(source and source.response) or array.dtype != self.dtype
+        self.lends = flat and not is_converted and flags.c_contiguous and flags.aligned  # JAX can read it in place.
 
     @property
     def dtype(self) -> np.dtype:
         return self.form.dtype
 
     @property
-    def core(self) -> tuple[int, ...]:
+    def core(self) -> Shape:
         return self.form.core
 
-    def borrow(self, first: int, count: int, capacity: int) -> tuple[Any, int] | None:
+    def borrow(self, first: int, count: int, capacity: int) -> tuple[PyTree, int] | None:
         """A window inside the array that covers `count` fits from `first`, and their offset in it, if there is one."""
         return self.window_over(first, first + count, self.form.window(capacity))
 
@@ -100,7 +95,7 @@ class Operand:
             return None
         return self.array.reshape(-1)[start : start + length], first * size - start
 
-    def copy(self, fits: slice, capacity: int, padded: int, slot: tuple[int, int]) -> Any:
+    def copy(self, fits: slice, capacity: int, padded: int, slot: tuple[int, int]) -> PyTree:
         """A window that holds `fits` from its start, then the last of them again up to `padded` fits."""
         form = self.form
         window = reused(slot, form.window(capacity) * form.dtype.itemsize).view(form.dtype)
@@ -123,10 +118,10 @@ class Operand:
     def selected(self, fits: np.ndarray) -> "Operand":
         return self.gathered(fits.__getitem__)
 
-    def gathered(self, index_of: Callable[[Any], np.ndarray], shape: tuple[int, ...] = ()) -> "Operand":
-        """Each fit is one of these, or an array of them of that shape. `index_of` takes a slice or a list of fits."""
+    def gathered(self, index_of: Callable[[Fits], np.ndarray], shape: Shape = ()) -> "Operand":
+        """An operand whose fits are each one fit of this one, or an array of them of that `shape`."""
 
-        def read(fits: Any, target: np.ndarray) -> int:
+        def read(fits: Fits, target: np.ndarray) -> int:
             index = index_of(fits)
             self._read(index.ravel(), target[: len(index)].reshape(index.size, *self.form.core))
             return len(index)
@@ -134,22 +129,17 @@ class Operand:
         return _Made(read, shape + self.form.core, self.dtype)
 
     def runs(self, firsts: np.ndarray, length: int) -> "Operand":
-        """Each fit is that many of these in a row. Those beyond either end repeat the nearest."""
+        """An operand whose fits are each `length` consecutive fits of this one. Beyond an end, the nearest repeats."""
         *front, count = batch = self.array.shape[: self.array.ndim - len(self.form.core)]
-        slowly = self.gathered(
-            lambda fits: (firsts[fits, None] + np.arange(length)).clip(0, prod(batch) - 1), (length,)
-        )
+        if not prod(batch) and count < length:
+            return Computed(lambda fits: np.zeros_like(firsts[fits, None, None]), (length, *self.core), self.dtype)
+        steps, last = np.arange(length), prod(batch) - 1
+        slowly = self.gathered(lambda fits: (firsts[fits, None] + steps).clip(0, last), (length,))
         if count < length:
-            return (
-                slowly
-                if prod(batch)
-                else Computed(lambda fits: np.zeros_like(firsts[fits, None, None]), slowly.form.core, self.dtype)
-            )
-        sliding = self._reshaped(
-            lambda array: sliding_window_view(array, length, len(front)).swapaxes(-1, -2), len(batch)
-        )
+            return slowly
+        sliding = self._reshaped(lambda a: sliding_window_view(a, length, len(front)).swapaxes(-1, -2), len(batch))
 
-        def read(fits: Any, target: np.ndarray) -> int:
+        def read(fits: Fits, target: np.ndarray) -> int:
             series, place = np.divmod(firsts[fits], count)
             (astride,) = np.nonzero((place > count - length) | (series < 0) | (series >= prod(front)))
             place += series * (count - length + 1)
@@ -183,7 +173,7 @@ class Operand:
         array = view(self.array) if self.mask is None else np.ma.array(view(self.array), mask=view(self.mask))
         return Operand(array, array.shape[:batch_axes], array.ndim - batch_axes, self.dtype, self.source)
 
-    def _read(self, fits: slice | np.ndarray, target: np.ndarray) -> int:
+    def _read(self, fits: Fits, target: np.ndarray) -> int:
         """Write `fits` to the start of `target`, in its type, and count them."""
         source = self._part(self.array, fits)
         target = target[: len(source)]
@@ -195,7 +185,7 @@ class Operand:
             np.copyto(target, missing, where=self._part(self.mask, fits))
         return len(source)
 
-    def _part(self, array: np.ndarray, fits: slice | np.ndarray) -> np.ndarray:
+    def _part(self, array: np.ndarray, fits: Fits) -> np.ndarray:
         batch = array.shape[: array.ndim - len(self.form.core)]
         if isinstance(fits, slice):
             if len(batch) == 1:
@@ -219,18 +209,16 @@ class _Made(Operand):
 
     lends = False
 
-    def __init__(self, read: Callable[[Any, np.ndarray], int], core: tuple[int, ...], dtype: np.dtype) -> None:
+    def __init__(self, read: Read, core: Shape, dtype: np.dtype) -> None:
         self.read, self.form = read, Form(core, dtype, 0)
 
-    def _read(self, fits: slice | np.ndarray, target: np.ndarray) -> int:
+    def _read(self, fits: Fits, target: np.ndarray) -> int:
         return self.read(fits, target)
 
 
 class Computed(_Made):
-    def __init__(self, function: Callable[[Any], np.ndarray], core: tuple[int, ...], dtype: np.dtype) -> None:
-        """`function` takes a slice or a list of fits."""
-
-        def read(fits: Any, target: np.ndarray) -> int:
+    def __init__(self, function: Callable[[Fits], np.ndarray], core: Shape, dtype: np.dtype) -> None:
+        def read(fits: Fits, target: np.ndarray) -> int:
             values = function(fits)
             target[: len(values)] = values
             return len(values)
@@ -239,17 +227,17 @@ class Computed(_Made):
 
 
 class _Runs(_Made):
-    """Runs of `rows`, which are read where they lie if those of a chunk are near enough to each other.
+    """Runs of `rows`, which are read where they lie if a chunk's runs are near enough to each other.
 
     A program gets a pair: the window, and the start of each run in it.
     """
 
-    def __init__(self, read: Callable[[Any, np.ndarray], int], rows: Operand, firsts: np.ndarray, length: int) -> None:
+    def __init__(self, read: Read, rows: Operand, firsts: np.ndarray, length: int) -> None:
         super().__init__(read, (length, *rows.form.core), rows.dtype)
         self.rows, self.firsts, self.lends = rows, firsts, rows.lends
         self.form = self.form._replace(has_starts=True)
 
-    def borrow(self, first: int, count: int, capacity: int) -> tuple[Any, int] | None:
+    def borrow(self, first: int, count: int, capacity: int) -> tuple[PyTree, int] | None:
         firsts, size = self.firsts[first : first + count], prod(self.rows.form.core)
         least, stop = int(firsts.min()), int(firsts.max()) + self.form.core[0]
         if not (lent := self.rows.window_over(least, stop, self.form.window(capacity))):
@@ -258,15 +246,15 @@ class _Runs(_Made):
         starts[: len(firsts)] += (firsts - least) * size
         return (lent[0], starts), 0
 
-    def copy(self, fits: slice, capacity: int, padded: int, slot: tuple[int, int]) -> Any:
+    def copy(self, fits: slice, capacity: int, padded: int, slot: tuple[int, int]) -> PyTree:
         starts = np.arange(capacity // self.form.step, dtype=np.int32) * prod(self.form.core)
         return super().copy(fits, capacity, padded, slot), starts
 
 
-def for_each_fit(arrays: Any, fits: int, *, share: bool = True) -> Any:
-    """Arrays that have their fits first, as operands. One of a single fit serves for all."""
+def for_each_fit(arrays: PyTree, fits: int, *, share: bool = True) -> PyTree:
+    """Arrays that have their fits first, as operands. An array of a single fit serves for all, if they may `share`."""
 
-    def operand(array: Any) -> Any:
+    def operand(array: AnyArray) -> PyTree:
         if isinstance(array, Operand):
             return array if share or not array.form.place else array.selected(np.arange(fits))
         if len(array) < fits and share:
@@ -278,7 +266,7 @@ def for_each_fit(arrays: Any, fits: int, *, share: bool = True) -> Any:
     return jax.tree.map(operand, arrays)
 
 
-def copied(operands: Any, fits: int, order: np.ndarray | None) -> Any:
+def copied(operands: PyTree, fits: int, order: Index | None) -> PyTree:
     """In memory of their own, which every program can read in place; and in that `order`, if there is one."""
     copies = jax.tree.map(lambda operand: np.empty((fits, *operand.form.core), operand.dtype), operands)
 
@@ -292,7 +280,7 @@ def copied(operands: Any, fits: int, order: np.ndarray | None) -> Any:
 
 
 def rows_in(encoded: EncodedArray) -> int:
-    """How many each fit has, whether or not the values are cut by fits."""
+    """How many rows each fit has, whether or not the values are cut by fits."""
     return int(encoded.values.core[0] if hasattr(encoded.values, "core") else encoded.values.shape[1])
 
 
@@ -306,12 +294,10 @@ def _place_of_fits(array: np.ndarray) -> int:
     return max((k for k, is_outer in enumerate(outer) if is_outer), default=0)
 
 
-def _flattened(array: np.ndarray, batch: tuple[int, ...], core: tuple[int, ...]) -> np.ndarray:
+def _flattened(array: np.ndarray, batch: Shape, core: Shape) -> np.ndarray:
     """Broadcast to the batch, with its axes merged if that takes no copy."""
     if array.shape != batch + core:
         array = np.broadcast_to(array, batch + core)
     axes = [(size, step) for size, step in zip(batch, array.strides, strict=False) if size != 1]
-    merges = all(
-        step == inner_size * inner_step for (_, step), (inner_size, inner_step) in zip(axes, axes[1:], strict=False)
-    )
+    merges = all(step == inner_size * inner_step for (_, step), (inner_size, inner_step) in pairwise(axes))
     return array.reshape(prod(batch), *core) if merges or not array.size else array

@@ -2,21 +2,23 @@
 
 from itertools import starmap, takewhile
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree_util import PyTreeDef
 
 from manyfit.arithmetic.stacked import barrier
 from manyfit.moments.scattered import Entries
+from manyfit.types import PyTree, Shape
 
 
 class Slot(NamedTuple):
     pack: int
     start: int
-    core: tuple[int, ...]  # The shape for one fit.
+    core: Shape  # The shape for one fit.
     dtype: np.dtype
 
 
@@ -27,13 +29,13 @@ class Packing(NamedTuple):
     kernel has its fits first, a group is one fit.
     """
 
-    structure: Any
+    structure: PyTreeDef
     slots: tuple[Slot, ...]
     packs: tuple[tuple[np.dtype, int], ...]  # The type of each, and how many values it has per fit.
     lanes: int | None  # None where the fits come first.
 
     @staticmethod
-    def of(results: Any, lanes: int | None) -> "Packing":
+    def of(results: PyTree, lanes: int | None) -> "Packing":
         leaves, structure = jax.tree.flatten(results)
         widths: dict[np.dtype, int] = {}
         slots = {}
@@ -46,16 +48,15 @@ class Packing(NamedTuple):
             widths[kind] += prod(core)
         return Packing(structure, tuple(slots[k] for k in range(len(leaves))), tuple(widths.items()), lanes)
 
-    def shapes(self, capacity: int) -> list[tuple[tuple[int, ...], np.dtype]]:
+    def shapes(self, capacity: int) -> list[tuple[Shape, np.dtype]]:
         lanes = self.lanes or 1
         return [((capacity // lanes, width, lanes), dtype) for dtype, width in self.packs]
 
-    def write(self, packs: list[Array], results: Any, first: Array, block: int) -> list[Array]:
-        """Put one block's results in place. One that all its fits share is repeated."""
+    def write(self, packs: list[Array], results: PyTree, first: Array, block: int) -> list[Array]:
+        """Put one block's results in place. A result that all its fits share is repeated."""
         parts: list[list[Array]] = [[] for _ in packs]
-        for slot, leaf in sorted(
-            zip(self.slots, jax.tree.leaves(results), strict=True), key=lambda pair: pair[0].start
-        ):
+        pairs = zip(self.slots, jax.tree.leaves(results), strict=True)
+        for slot, leaf in sorted(pairs, key=lambda pair: pair[0].start):
             if size := prod(slot.core):
                 parts[slot.pack].append(self._in_groups(leaf.astype(packs[slot.pack].dtype), size, block))
         lanes, zero = np.int32(self.lanes or 1), np.int32(0)
@@ -66,20 +67,18 @@ class Packing(NamedTuple):
             start = 0
             for piece in [barrier(lax.concatenate(part[:singles], 1))] + part[singles:] if singles else part:
                 place = (group, np.int32(start), lane)
-                pack, start = (
-                    lax.dynamic_update_slice(pack, piece, place, allow_negative_indices=False),
-                    start + piece.shape[1],
-                )
+                pack = lax.dynamic_update_slice(pack, piece, place, allow_negative_indices=False)
+                start += piece.shape[1]
             return pack
 
         return list(starmap(filled, zip(packs, parts, strict=True)))
 
-    def read(self, packs: list[Array], first: Array) -> Any:
+    def read(self, packs: list[Array], first: Array) -> PyTree:
         """The results for the group of fits that starts at `first`, with the fits last."""
         group = lax.div(first, np.int32(self.lanes or 1))
         tables = [lax.dynamic_index_in_dim(p, group, keepdims=False, allow_negative_indices=False) for p in packs]
 
-        def leaf(pack: int, start: int, core: tuple[int, ...], dtype: np.dtype) -> Array:
+        def leaf(pack: int, start: int, core: Shape, dtype: np.dtype) -> Array:
             values = tables[pack][start : start + prod(core)].reshape(*core, self.lanes).astype(dtype)
             # Read inside another step, a single float may be read on a condition, and that step not be vectorised.
             return values if core or dtype.kind != "f" else barrier(values)
@@ -111,10 +110,9 @@ class Collection:
         for table, pack in zip(self.tables, packs, strict=True):
             table[:, first:stop] = np.asarray(pack)[: stop - first, :, : self.lanes].transpose(1, 0, 2)
 
-    def results(self) -> Any:
+    def results(self) -> PyTree:
         """Views with the fits first."""
         tables = [table.reshape(len(table), table.shape[1] * self.lanes).T[: self.fits] for table in self.tables]
-
         return self.packing.structure.unflatten(
             tables[pack][:, start : start + prod(core)].reshape((self.fits, *core))
             if core
@@ -128,12 +126,12 @@ class Placement(NamedTuple):
 
     kept: np.ndarray  # In rising order.
     places: np.ndarray | None  # By default they follow each other.
-    room: int
+    size: int  # How many places there are.
 
 
 class PlacedCollection(Collection):
     def __init__(self, packing: Packing, placement: Placement) -> None:
-        super().__init__(packing, placement.room)
+        super().__init__(packing, placement.size)
         self.placement = placement
 
     def store(self, chunk: slice, packs: list[Array]) -> None:
@@ -156,11 +154,11 @@ class SegmentSum(NamedTuple):
     shape: tuple[int, int]
     dtype: np.dtype
 
-    def shapes(self, capacity: int) -> list[tuple[tuple[int, ...], np.dtype]]:
+    def shapes(self, capacity: int) -> list[tuple[Shape, np.dtype]]:
         return [(self.shape, self.dtype)]
 
     def add(self, tables: list[Array], entries: Entries, first: Array, count: Array) -> list[Array]:
-        """Add one block's entries. Those from `count` on in their chunk are only spare room."""
+        """Add one block's entries. The entries from `count` on in their chunk are only padding."""
         (table,), row = tables, entries.row.astype(jnp.int32)
         place = first + lax.iota(jnp.int32, len(row))
         if entries.spare is not None:

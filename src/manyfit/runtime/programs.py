@@ -1,40 +1,45 @@
 """Kernels compiled into loops over blocks of fits, which stay in cache.
 
-A program has room for a fixed number of fits and is told at run time how many blocks to do, so
+A program has a capacity of a fixed number of fits and is told at run time how many blocks to do, so
 batches of any size share it.
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import lru_cache
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array, Device, lax
+from jax.stages import Compiled, Traced
+from jax.tree_util import PyTreeDef
 
 from manyfit import tuning
 from manyfit.arithmetic.stacked import barrier, in_vectors
 from manyfit.runtime import compiler_options, threads
 from manyfit.runtime.operands import Form
 from manyfit.runtime.packing import Packing, SegmentSum
+from manyfit.types import Kernel, PyTree, Shape
 
 # A program's run-time numbers are one array of `counts`, since each argument costs time. They are: its blocks,
 # its fits, whether to go on adding to the table that it is given, and then where each operand starts in its window.
 BLOCKS, FITS, GOES_ON, OFFSETS = range(4)
-_donated = threading.local()
+Leaf: TypeAlias = Form | tuple[Shape, np.dtype]  # An operand, or the shape and type of a constant.
+Outputs: TypeAlias = Packing | SegmentSum
+_donated = threading.local()  # Each thread's output buffers, by program.
 
 
 class Signature(NamedTuple):
     """All that one program is compiled for; see `Task`."""
 
-    kernel: Callable[..., Any]
-    structure: Any  # Of its other arguments.
-    leaves: tuple[Any, ...]  # For each, the `Form` of an operand or the shape and type of a constant.
+    kernel: Kernel
+    structure: PyTreeDef  # Of its arguments.
+    leaves: tuple[Leaf, ...]
     block: int
     fits_last: bool  # Where the kernel's results have their fits.
     reorders: bool
@@ -44,12 +49,12 @@ class Signature(NamedTuple):
 class Program:
     """A compiled kernel. Each thread has it write to the same memory again, as fresh pages are slow."""
 
-    def __init__(self, compiling: Future[Any], packing: Any, capacity: int, device: Any) -> None:
+    def __init__(self, compiling: Future[Compiled], packing: Outputs, capacity: int, device: Device) -> None:
         self.compiling, self.packing, self.capacity, self.device = compiling, packing, capacity, device
 
-    def __call__(self, counts: np.ndarray, inputs: list[Any], previous: list[Array] | None) -> list[Array]:
+    def __call__(self, counts: np.ndarray, inputs: list[PyTree], previous: list[Array] | None) -> list[Array]:
         """The packed results, valid until this thread calls this program again."""
-        buffers: dict[Any, Any] = vars(_donated)
+        buffers = cast(dict[Program, list[Array]], vars(_donated))
         packs = self.compiling.result()(counts, inputs, previous, buffers.pop(self, None) or self._new_buffers())
         buffers[self] = packs
         if len(buffers) > tuning.KEPT_OUTPUTS:
@@ -58,8 +63,9 @@ class Program:
 
     def release(self) -> None:
         """Give this thread's memory up, if there is much of it."""
-        if sum(pack.nbytes for pack in vars(_donated).get(self, ())) > tuning.KEPT_TABLE_BYTES:  # type: ignore[call-overload]
-            del vars(_donated)[self]  # type: ignore[arg-type]
+        buffers = cast(dict[Program, list[Array]], vars(_donated))
+        if sum(pack.nbytes for pack in buffers.get(self, ())) > tuning.KEPT_TABLE_BYTES:
+            del buffers[self]
 
     def _new_buffers(self) -> list[Array]:
         with jax.ensure_compile_time_eval():  # The caller may be inside a `jit` of its own.
@@ -75,18 +81,18 @@ def standard_rules() -> Iterator[None]:
 
 
 @lru_cache(maxsize=256)
-def compiled(signatures: tuple[Signature, ...], capacity: int, device: Any, x64: bool) -> list[Program]:
+def compiled(signatures: tuple[Signature, ...], capacity: int, device: Device, x64: bool) -> list[Program]:
     """Each program compiles on another thread, and is waited for only when it is called."""
     pipeline: list[Program] = []
     for signature in signatures:
-        before = pipeline[-1].packing if pipeline else None
+        before = cast(Packing, pipeline[-1].packing) if pipeline else None
         pipeline.append(_program(signature, before, signatures[-1].block, capacity, device, x64))
     return pipeline
 
 
 @lru_cache(maxsize=512)
 def _program(
-    signature: Signature, before: Packing | None, lanes: int, capacity: int, device: Any, x64: bool
+    signature: Signature, before: Packing | None, lanes: int, capacity: int, device: Device, x64: bool
 ) -> Program:
     """Kept apart from its pipeline, since one solver serves any number of rows."""
     with jax.enable_x64(x64), standard_rules(), jax.disable_jit(False), jax.default_device(device):
@@ -97,10 +103,10 @@ def _program(
     return Program(threads.compiler().submit(lowered.compile, options), packing, capacity, device)
 
 
-def trace(signature: Signature, before: Packing | None, lanes: int, capacity: int) -> tuple[Any, Any]:
+def trace(signature: Signature, before: Packing | None, lanes: int, capacity: int) -> tuple[Traced, Outputs]:
     block, spec = signature.block, jax.ShapeDtypeStruct
 
-    def read(leaf: Any, array: Any, offset: Array, first: Array) -> Array:
+    def read(leaf: Leaf, array: PyTree, offset: Array, first: Array) -> Array:
         if not isinstance(leaf, Form):
             return array
         if leaf.place:
@@ -116,45 +122,39 @@ def trace(signature: Signature, before: Packing | None, lanes: int, capacity: in
         is_fetched = signature.reorders and _is_slow_by_columns(leaf)
         return (barrier(in_vectors(values)) if is_fetched else values).reshape(count, *leaf.core)
 
-    def spec_of(leaf: Any) -> Any:
+    def spec_of(leaf: Leaf) -> PyTree:
         if not isinstance(leaf, Form):
             return spec(*leaf)
         window = spec((leaf.window(capacity),), leaf.dtype)
         return (window, spec((capacity // leaf.step,), np.int32)) if leaf.has_starts else window
 
     @jax.jit
-    def one_block(first: Array, counts: Array, inputs: list[Array], previous: Any) -> Any:
-        leaves = [
-            read(leaf, array, counts[k], first)
-            for k, (leaf, array) in enumerate(zip(signature.leaves, inputs, strict=True), OFFSETS)
-        ]
+    def one_block(first: Array, counts: Array, inputs: list[Array], previous: PyTree) -> PyTree:
+        given = enumerate(zip(signature.leaves, inputs, strict=True), OFFSETS)
+        leaves = [read(leaf, array, counts[k], first) for k, (leaf, array) in given]
         arguments = list(signature.structure.unflatten(leaves))
         if before is not None:
             arguments.insert(1, before.read(previous, first))
         return signature.kernel(*arguments)
 
-    def loop(counts: Array, inputs: list[Array], previous: Any, donated: list[Array]) -> list[Array]:
+    def loop(counts: Array, inputs: list[Array], previous: PyTree, donated: list[Array]) -> list[Array]:
         def store(index: Array, packs: list[Array]) -> list[Array]:
             results = one_block(index * block, counts, inputs, previous)
             if isinstance(packing, SegmentSum):
                 return packing.add(packs, results, index * block, counts[FITS])
             return packing.write(packs, results, index * block, block)
 
-        if isinstance(packing, SegmentSum):  # A loop of one turn or none clears it in place.
-            donated = lax.fori_loop(
-                counts[GOES_ON], np.int32(1), lambda _, tables: list(map(jnp.zeros_like, tables)), donated
-            )
-        return (
-            store(counts[BLOCKS] * 0, donated)
-            if block == capacity
-            else lax.fori_loop(np.int32(0), counts[BLOCKS], store, donated)
-        )
+        if isinstance(packing, SegmentSum):  # A loop of one turn or none clears the table in place.
+            donated = lax.fori_loop(counts[GOES_ON], np.int32(1), lambda _, old: [*map(jnp.zeros_like, old)], donated)
+        if block == capacity:
+            return store(counts[BLOCKS] * 0, donated)
+        return lax.fori_loop(np.int32(0), counts[BLOCKS], store, donated)
 
     inputs = list(map(spec_of, signature.leaves))
     counts = spec((OFFSETS + len(signature.leaves),), np.int32)
     previous = before and [spec(*shape) for shape in before.shapes(capacity)]
     results = one_block.eval_shape(spec((), np.int32), counts, inputs, previous)
-    packing: Packing | SegmentSum
+    packing: Outputs
     if signature.table_rows:
         packing = SegmentSum((signature.table_rows, results.values.shape[1]), results.values.dtype)
     else:
@@ -167,11 +167,8 @@ def trace(signature: Signature, before: Packing | None, lanes: int, capacity: in
 def _is_slow_by_columns(form: Form) -> bool:
     """Whether to read a block into cache first. A CPU fetches ahead down a column only if long rows are whole lines."""
     row_bytes = form.core[-1] * form.dtype.itemsize if len(form.core) == 2 else 0
-    return (
-        row_bytes > tuning.SHORT_ROW_BYTES
-        and row_bytes % tuning.CACHE_LINE > 0
-        and form.fit_bytes <= tuning.CACHED_BYTES
-    )
+    is_awkward = row_bytes > tuning.SHORT_ROW_BYTES and row_bytes % tuning.CACHE_LINE > 0
+    return is_awkward and form.fit_bytes <= tuning.CACHED_BYTES
 
 
 def _slice(array: Array, start: Array, size: int, axis: int) -> Array:

@@ -4,46 +4,39 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 
-
-class _Bars:
-    def __init__(self, display: Any) -> None:
-        self.display, self.lock = display, threading.Lock()
-        self.tasks: dict[str, Any] = {}
-
-    def expect(self, title: str, count: int) -> Callable[[int], None]:
-        with self.lock:
-            if title not in self.tasks:
-                self.display.add_task(title, total=count)
-                self.tasks[title] = self.display.tasks[-1]
-            task = self.tasks[title]
-            self.display.update(task.id, total=max(task.total, task.completed + count))
-        return lambda done: self.display.advance(task.id, done)
-
-
-_bars: ContextVar[_Bars | None] = ContextVar("bars", default=None)
+_bar_for: ContextVar[Callable[[str, int], Callable[[int], None]] | None] = ContextVar("bar_for", default=None)
 
 
 @contextmanager
 def shown(is_wanted: bool) -> Iterator[None]:
     """Show the passes that this thread starts, on standard error."""
-    if not is_wanted or _bars.get():
+    if not is_wanted or _bar_for.get():
         yield
         return
     from rich.console import Console
     from rich.progress import Progress
 
-    console = Console(stderr=True)
-    with Progress(console=console, transient=console.is_terminal, redirect_stdout=False) as display:
-        token = _bars.set(_Bars(display))
+    console, lock = Console(stderr=True), threading.Lock()
+    display = Progress(console=console, transient=console.is_terminal, redirect_stdout=False)
+
+    def bar_for(title: str, count: int) -> Callable[[int], None]:
+        with lock:
+            if all(task.description != title for task in display.tasks):
+                display.add_task(title, total=count)
+            task = next(task for task in display.tasks if task.description == title)
+            display.update(task.id, total=max(task.total or 0, task.completed + count))
+        return lambda done: display.advance(task.id, done)
+
+    with display:
+        token = _bar_for.set(bar_for)
         try:
             yield
         finally:
-            _bars.reset(token)
+            _bar_for.reset(token)
 
 
 def expect(title: str, count: int) -> Callable[[int], None]:
     """Announce that many fits or rows for the bar of that title. The result is to be told of each part that is done."""
-    bars = _bars.get()
-    return bars.expect(title, count) if bars and count else lambda done: None
+    bar_for = _bar_for.get()
+    return bar_for(title, count) if bar_for and count else lambda done: None

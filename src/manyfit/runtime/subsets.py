@@ -1,19 +1,20 @@
 """Taking some fits out of results that have their fits first, and putting new ones in their place."""
 
+from collections.abc import Iterable
+
 import jax
 import numpy as np
 
-from manyfit.runtime.operands import Operand
 from manyfit.types import AnyArray, Index, PyTree
-
-
-def taken(arrays: PyTree, chosen: Index) -> PyTree:
-    """The chosen fits, which are in rising order. An array that all fits share stays so."""
-    return jax.tree.map(lambda array: array if len(array) in (1, len(chosen)) else array[chosen], arrays)
 
 
 def picked(arrays: PyTree, index: Index) -> PyTree:
     return jax.tree.map(lambda array: array[index], arrays)
+
+
+def joined(parts: Iterable[PyTree]) -> PyTree:
+    """The fits of all the parts, one part after another."""
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
 def patched(whole: PyTree, chosen: Index, part: PyTree, fits: int) -> PyTree:
@@ -38,10 +39,3 @@ def with_blanks(before: PyTree, after: PyTree, fits: int) -> PyTree:
         return jax.tree.map(blank, new) if old is None else old
 
     return jax.tree.map(filled, before, after, is_leaf=lambda old: old is None)
-
-
-def selected(operands: PyTree, chosen: Index, fits: int) -> PyTree:
-    """The chosen fits of each `Operand` among a kernel's arguments."""
-    if len(chosen) == fits:
-        return operands
-    return jax.tree.map(lambda leaf: leaf.selected(chosen) if isinstance(leaf, Operand) else leaf, operands)

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
+from manyfit import tuning
+
 Item = TypeVar("Item")
 _was_started = False  # Whether JAX had started its threads when this process last forked, or was forked.
 _has_lost_threads = False
@@ -19,7 +21,7 @@ def cores() -> int:
 
 @cache
 def compiler() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(4, "manyfit-compiler")
+    return ThreadPoolExecutor(tuning.COMPILER_THREADS, "manyfit-compiler")
 
 
 @cache

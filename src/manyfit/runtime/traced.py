@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from math import prod
-from typing import Any, cast
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -20,15 +20,15 @@ from manyfit.arithmetic.twofold import exact_sum
 from manyfit.inputs.arrays import Values
 from manyfit.runtime import shards
 from manyfit.runtime.backend import Backend, Task, Update
+from manyfit.runtime.buffers import storage_for
 from manyfit.runtime.chunked import Chunked
 from manyfit.runtime.cutting import power_of_two
 from manyfit.runtime.operands import Operand
 from manyfit.runtime.programs import standard_rules
 from manyfit.runtime.shards import Batched, is_batched
-from manyfit.runtime.storage import storage_for
-from manyfit.runtime.subsets import taken, with_blanks
+from manyfit.runtime.subsets import with_blanks
 from manyfit.solvers.solution import either
-from manyfit.types import AnyArray, Index, PyTree
+from manyfit.types import AnyArray, Index, Kernel, PyTree, Shape
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,10 @@ class Traced(Backend):
     def ops(self, may_reorder: bool = False) -> Ops:
         return ON_ACCELERATOR
 
-    def eager(self, purpose: str) -> Chunked:
+    def eager(self, purpose: str = "this layout") -> Chunked:
         raise TypeError(f"{purpose} needs concrete arrays, so it cannot run under jit, vmap or grad")
 
-    def encode(self, values: Values, batch: tuple[int, ...], rank: int = 2, *, share: bool = True) -> EncodedArray:
+    def encode(self, values: Values, batch: Shape, rank: int = 2, *, share: bool = True) -> EncodedArray:
         array = values.array
         stored, unit = storage_for(values, self.dtype, keeps_64_bits())
         if isinstance(array, np.ndarray):
@@ -58,16 +58,17 @@ class Traced(Backend):
             array = lax.complex(*jax.tree.leaves(exact_sum((array - low).astype(self.dtype), low.astype(self.dtype))))
         return EncodedArray(_batched(jnp.asarray(array, stored), batch, rank), unit)
 
-    def operand(self, array: Any, batch: tuple[int, ...], rank: int) -> Batched:
+    def operand(self, array: AnyArray, batch: Shape, rank: int) -> Batched:
         return _batched(jnp.asarray(array, self.dtype if array.dtype.kind == "f" else None), batch, rank)
 
-    def gather(self, array: AnyArray, batch: tuple[int, ...], rank: int, owners: Index) -> Batched:
+    def gather(self, array: AnyArray, batch: Shape, rank: int, owners: Index) -> Batched:
         return self.operand(jnp.moveaxis(array[owners], 0, len(batch) - 1), (*batch[1:], len(owners)), rank)
 
     def for_each_fit(self, arrays: PyTree, fits: int, *, share: bool = True) -> PyTree:
-        return jax.tree.map(
-            lambda a: a if is_batched(a) else Batched(jnp.asarray(a), (fits,)), arrays, is_leaf=is_batched
-        )
+        def marked(leaf: PyTree) -> Batched:
+            return leaf if is_batched(leaf) else Batched(jnp.asarray(leaf), (fits,))
+
+        return jax.tree.map(marked, arrays, is_leaf=is_batched)
 
     def selected(self, operands: PyTree, chosen: Index, fits: int) -> PyTree:
         def part(leaf: PyTree) -> PyTree:
@@ -77,19 +78,19 @@ class Traced(Backend):
 
     def taken(self, arrays: PyTree, chosen: Index) -> PyTree:
         if isinstance(chosen, np.ndarray):
-            return taken(arrays, chosen)
+            return super().taken(arrays, chosen)
         return jax.tree.map(lambda array: array if len(array) == 1 else array.at[chosen].get(mode="clip"), arrays)
 
-    def constant(self, number: Any) -> Any:
+    def constant(self, number: AnyArray) -> Array:
         return jnp.asarray(number, self.dtype)
 
-    def deliver(self, results: Any, batch: tuple[int, ...], front: int = 1) -> Any:
-        def shaped(leaf: Any) -> Array:
-            if shards.is_batched(leaf):
+    def deliver(self, results: PyTree, batch: Shape, front: int = 1) -> PyTree:
+        def shaped(leaf: PyTree) -> Array:
+            if is_batched(leaf):
                 return leaf.array
             return jnp.broadcast_to(leaf, (prod(batch), *leaf.shape[1:])).reshape(batch + leaf.shape[1:])
 
-        return jax.tree.map(shaped, results, is_leaf=shards.is_batched)
+        return jax.tree.map(shaped, results, is_leaf=is_batched)
 
     def map(self, tasks: Sequence[Task], fits: int) -> PyTree:
         (task,) = tasks
@@ -113,9 +114,7 @@ class Traced(Backend):
 
         return lax.fori_loop(0, (mask.sum() + size - 1) // size, step, results)
 
-    def call(
-        self, function: Callable[..., PyTree], derivative: Callable[..., PyTree], *arguments: PyTree, fits: int
-    ) -> PyTree:
+    def call(self, function: Kernel, derivative: Kernel, *arguments: PyTree, fits: int) -> PyTree:
         with standard_rules():
             return shards.run(_differentiable(function, derivative, self.dtype), arguments, keeps_marks=True)
 
@@ -140,13 +139,12 @@ class _OnShard(Traced):
             return whole(arguments)
         size = power_of_two(tuning.TRACED_BLOCK_BYTES // tasks[0].fit_bytes)
         size = min(max(size, tuning.FEWEST_LANES), tuning.TRACED_BLOCK_FITS)
-        return lax.platform_dependent(
-            arguments, cpu=partial(_in_blocks, partial(run, IN_ORDER), fits, size), default=whole
-        )
+        in_blocks = partial(_in_blocks, partial(run, IN_ORDER), fits, size)
+        return lax.platform_dependent(arguments, cpu=in_blocks, default=whole)
 
 
 @cache
-def _differentiable(function: Callable[..., PyTree], derivative: Callable[..., PyTree], dtype: np.dtype) -> PyTree:
+def _differentiable(function: Kernel, derivative: Kernel, dtype: np.dtype) -> Kernel:
     @jax.custom_jvp
     def on_shard(*arguments: PyTree) -> PyTree:
         (fits,) = next(filter(is_batched, jax.tree.leaves(arguments, is_leaf=is_batched))).batch
@@ -174,24 +172,20 @@ def _in_blocks(kernel: Callable[[int, PyTree], PyTree], fits: int, size: int, in
     @jax.jit
     def one_block(start: Array, inputs: PyTree) -> PyTree:
         def cut(leaf: PyTree) -> PyTree:
-            return (
-                lax.dynamic_slice_in_dim(leaf.array, start, size)
-                if is_batched(leaf) and leaf.front == (fits,)
-                else leaf
-            )
+            is_cut = is_batched(leaf) and leaf.front == (fits,)
+            return lax.dynamic_slice_in_dim(leaf.array, start, size) if is_cut else leaf
 
         return kernel(size, jax.tree.map(cut, inputs, is_leaf=is_batched))
 
-    def step(turn: Array, results: Any) -> Any:
+    def step(turn: Array, results: PyTree) -> PyTree:
         start = jnp.minimum(turn * size, fits - size)  # The last block reaches back.
-        return jax.tree.map(
-            partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0), results, one_block(start, inputs)
-        )
+        write = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
+        return jax.tree.map(write, results, one_block(start, inputs))
 
     shapes = one_block.eval_shape(np.int32(0), inputs)
-    room = jax.tree.map(lambda part: jnp.zeros((fits, *part.shape[1:]), part.dtype), shapes)
-    return lax.fori_loop(np.int32(0), np.int32(-(-fits // size)), step, room)
+    blank = jax.tree.map(lambda part: jnp.zeros((fits, *part.shape[1:]), part.dtype), shapes)
+    return lax.fori_loop(np.int32(0), np.int32(-(-fits // size)), step, blank)
 
 
-def _batched(array: Array, batch: tuple[int, ...], rank: int) -> Batched:
+def _batched(array: Array, batch: Shape, rank: int) -> Batched:
     return Batched(array[(None,) * (len(batch) + rank - array.ndim)], batch)

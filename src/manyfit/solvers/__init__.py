@@ -1,1 +1,1 @@
-"""Solvers: from a summary, or from the rows themselves, to coefficients."""
+"""Solvers: from moments, or from the rows themselves, to coefficients."""

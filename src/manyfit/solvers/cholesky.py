@@ -20,21 +20,13 @@ from manyfit.arithmetic import stacked
 from manyfit.arithmetic.stacked import apply, apply_transposed, barrier, inner, norm
 from manyfit.arithmetic.sums import unfolded
 from manyfit.bases.column_spec import ColumnSpec
-from manyfit.moments.deviations import deviations
-from manyfit.moments.moments import Moments
+from manyfit.moments.moments import Moments, deviations
 from manyfit.solvers.rank import column_errors
 from manyfit.solvers.ridge import interpolates, is_out_of_range, is_unpenalised, penalised
 from manyfit.solvers.solution import Doubt, Estimate, Factorization, Solution, status_of, where_int32
 from manyfit.solvers.stage import FirstStage, Penalty
 from manyfit.solvers.through_zero import Ones, factor_through_zero
-from manyfit.solvers.tolerances import (
-    INVERSE_ERROR,
-    SUM_ERROR,
-    Tolerances,
-    epsilon,
-    tolerances_for,
-    underflow_threshold,
-)
+from manyfit.solvers.tolerances import INVERSE_ERROR, SUM_ERROR, epsilon, tolerances_for, underflow_threshold
 from manyfit.status import Status
 from manyfit.types import AnyArray
 
@@ -123,27 +115,18 @@ def factorise(spec: ColumnSpec, moments: Moments, ridge: Array | None = None) ->
     usable = status == Status.OK
     unit_stderr = jnp.where(usable, unit_stderr, jnp.nan)
     rank = where_int32(usable, spec.reported, 0)
+    span_error = jnp.sqrt(column_error[0]) if column_error else None
+    origin, nobs, log_weight = moments.origin, moments.nobs, moments.log_weight
     factorization = Factorization(
-        moments.origin,
-        factor,
-        unit_stderr,
-        weight,
-        moments.nobs,
-        rank,
-        has_constant,
-        jnp.sqrt(column_error[0]) if column_error else None,
-        deviation,
-        moments.log_weight,
-        ridge,
+        origin, factor, unit_stderr, weight, nobs, rank, has_constant, span_error, deviation, log_weight, ridge
     )
     sensitivity = sensitivity_of(reported, factor, lengths, condition * unit_stderr)
-    return Factored(
-        factorization, reported, lengths, sensitivity, roundoff * (SUM_ERROR + condition), ones, status, doubt
-    )
+    square_sensitivity = roundoff * (SUM_ERROR + condition)
+    return Factored(factorization, reported, lengths, sensitivity, square_sensitivity, ones, status, doubt)
 
 
 def sensitivity_of(reported: Array, factor: Array, lengths: Array, amplified: Array) -> Array:
-    """The estimate above, per unit of the magnitude. `amplified` is `unit_stderr` times ‖D · factor‖."""
+    """The estimate at the top of this file, per unit of magnitude. `amplified` is `unit_stderr` times ‖D · factor‖."""
     spread = barrier(norm(stacked.multiply_by_transpose(reported, factor) * lengths, axis=1))
     return epsilon(factor.dtype) / 2 * (SUM_ERROR * spread + INVERSE_ERROR * amplified)
 
@@ -156,12 +139,11 @@ def rhs_of(spec: ColumnSpec, factored: Factored, moments: Moments) -> RightHandS
     return RightHandSide(along, along_constant_residual, products[0], with_y[-1], moments.y_shift)
 
 
-def solve_rhs(
-    spec: ColumnSpec, factored: Factored, rhs: RightHandSide, tolerances: Tolerances | None = None
-) -> Estimate:
-    """Solve for one y, and judge the answer against `tolerances`."""
+def solve_rhs(spec: ColumnSpec, factored: Factored, rhs: RightHandSide, digits: float | None = None) -> Estimate:
+    """Solve for one y, and judge the answer against the promise, or against other `digits` of the coefficients."""
     factorization, ones = factored.factorization, factored.ones
-    tolerances, eps = tolerances or tolerances_for(spec.dtype), epsilon(spec.dtype)
+    tolerances, eps = tolerances_for(spec.dtype), epsilon(spec.dtype)
+    tolerances = tolerances._replace(digits=digits or tolerances.digits)
     y_shift = rhs.y_shift * spec.response.scale
 
     working = apply(factorization.factor, rhs.along)
@@ -186,9 +168,7 @@ def solve_rhs(
 
     least = underflow_threshold(spec.dtype)
     is_constant = (rhs.square == 0) & (rhs.total == 0)
-    is_constant &= (y_shift == 0) | (
-        factorization.weight * (eps * y_shift) ** 2 > least
-    )  # Its spread would have shown.
+    is_constant &= (y_shift == 0) | (factorization.weight * (eps * y_shift) ** 2 > least)  # Any spread would show.
     in_range = (rhs.square > least) & (rhs.square < 1 / least) | is_constant
     is_open = jnp.isnan(factorization.unit_stderr)
     kept = tolerances.allows(error, coef, jnp.sqrt(centred), factorization.unit_stderr) | is_open
@@ -212,8 +192,7 @@ def solve_rhs(
     status = status_of(inaccurate=doubt > Doubt.NONE, before=factored.status)
     rss = jnp.where(is_exact, 0, jnp.maximum(rss, 0))
     coef = jnp.where(is_open, jnp.nan, coef)
-    working, residual_norm, total_norm = (
-        jnp.where(usable, v, jnp.nan) for v in (working, jnp.sqrt(rss), jnp.sqrt(tss))
-    )
+    results = working, jnp.sqrt(rss), jnp.sqrt(tss)
+    working, residual_norm, total_norm = (jnp.where(usable, values, jnp.nan) for values in results)
     mean = y_shift + rhs.total / factorization.weight
     return Estimate(coef, working, rhs.y_shift, residual_norm, total_norm, mean, status, doubt)

@@ -50,9 +50,8 @@ class GradientDescent(Solver):
     def method(self, job: Job) -> Method:
         step, tol = (float(number) if number else None for number in (self.step, self.tol))
         kind, kept = _FixedSteps if self.tol == 0 else _Descent, (int(self.max_steps) + 1) * bool(self.history)
-        return kind(
-            step, self.max_steps, bool(self.momentum), kept, standardize=bool(self.standardize), tol=tol
-        ).method(job)
+        descent = kind(step, self.max_steps, bool(self.momentum), kept, standardize=bool(self.standardize), tol=tol)
+        return descent.method(job)
 
 
 @dataclass(frozen=True)
@@ -91,9 +90,8 @@ class _Descent(IterativeSolver):
             return Step(answer, (plain, run, losses), _is_finite(*answer), self.has_arrived(quadratic, *answer))
 
         start, losses = (zero, -quadratic.linear), jnp.zeros((self.history, *active.shape), zero.dtype)
-        end = iterate(
-            step, start, (zero, zero[0], losses), active & ~self.has_arrived(quadratic, *start), self.max_steps
-        )
+        active &= ~self.has_arrived(quadratic, *start)
+        end = iterate(step, start, (zero, zero[0], losses), active, self.max_steps)
         return Minimum(end.answer[0], end.steps, end.scratch[2] if self.history else None)
 
 
@@ -119,22 +117,15 @@ def _is_finite(w: Array, half_gradient: Array) -> Array:
 
 def _plain_steps(quadratic: Quadratic, rate: Array, count: Array) -> Array:
     """Each step takes w to `keep @ w + add`. The loop carries the product."""
-    size = len(quadratic.linear)
-    keep, add = barrier(
-        (jnp.eye(size, dtype=quadratic.linear.dtype)[..., None] - rate * quadratic.curvature, rate * quadratic.linear)
-    )
+    size, dtype = len(quadratic.linear), quadratic.linear.dtype
+    keep, add = barrier((jnp.eye(size, dtype=dtype)[..., None] - rate * quadratic.curvature, rate * quadratic.linear))
+    is_few = size <= tuning.FEW_COEFFICIENTS
 
     def step(product: PyTree) -> PyTree:
         w = jnp.asarray(product) + add
-        return barrier(
-            stacked.sums(*(keep[:, k] * w for k in range(size)))
-            if size <= tuning.FEW_COEFFICIENTS
-            else inner(keep, w[:, None])
-        )
+        return barrier(stacked.sums(*(keep[:, k] * w for k in range(size))) if is_few else inner(keep, w[:, None]))
 
     # Two steps a turn, so that neither has to copy its result.
     first = jnp.where(count % 2 == 1, 0, -add)
-    last = lax.fori_loop(
-        np.int32(0), count // 2, lambda _, w: step(step(w)), list(first) if size <= tuning.FEW_COEFFICIENTS else first
-    )
+    last = lax.fori_loop(np.int32(0), count // 2, lambda _, w: step(step(w)), list(first) if is_few else first)
     return jnp.asarray(last) + add

@@ -1,6 +1,6 @@
 """The normal equations in twice the precision, by symmetric Gaussian elimination with diagonal pivoting.
 
-That is as good as QR in plain precision, and tells the rank by the same rule, without the rows.
+That is as good as QR in the working precision, and tells the rank by the same rule, without the rows.
 Each row of the table is a combination of columns: its products with all the others, then its
 working coefficients, then its reported ones. The last row is y's. The fits lie along the last axis.
 """
@@ -16,23 +16,14 @@ from manyfit.arithmetic import stacked
 from manyfit.arithmetic.stacked import barrier, inner, norm
 from manyfit.arithmetic.twofold import Twofold, join, matrix_product
 from manyfit.bases.column_spec import ColumnSpec
-from manyfit.moments.deviations import deviations
 from manyfit.moments.exact import exponent_limit
 from manyfit.moments.exact_columns import exact_map
-from manyfit.moments.moments import Moments
+from manyfit.moments.moments import Moments, deviations
 from manyfit.solvers import rank
 from manyfit.solvers.ridge import interpolates, is_out_of_range, is_unpenalised
 from manyfit.solvers.solution import Doubt, Estimate, Factorization, Solution, status_of, where_int32
 from manyfit.solvers.stage import ExactStage, Penalty
-from manyfit.solvers.tolerances import (
-    MOST_CANCELLATION,
-    RANK_CENTRED,
-    RANK_RAW,
-    epsilon,
-    is_rounding,
-    tolerances_for,
-    underflow_threshold,
-)
+from manyfit.solvers.tolerances import MOST_CANCELLATION, epsilon, is_rounding, tolerances_for, underflow_threshold
 from manyfit.status import Status
 from manyfit.types import AnyArray
 
@@ -62,7 +53,7 @@ def _solve(spec: ColumnSpec, sums: Moments, ridge: Array | None) -> Solution:
 
     start = barrier(_table(spec, gram, expansion, y_shift, ridge, is_absent=sizes == 0))
     lengths = barrier(jnp.sqrt(abs(stacked.diagonal(start.high[:, : size + 1]))))
-    noise = eps * (RANK_RAW * sizes + RANK_CENTRED * centred)[:size]
+    noise = eps * rank.noise_in_epsilons(sizes, centred)[:size]
     is_constant = stacked.index_of(noise) == 0
     noise = jnp.where(is_constant, eps * lengths[0] * spec.intercept, jnp.where(noise > 0, noise, eps**2 * lengths[0]))
     noise = barrier(jnp.where(is_unpenalised(ridge), noise, eps**2 * lengths[:size]))
@@ -97,10 +88,8 @@ def _solve(spec: ColumnSpec, sums: Moments, ridge: Array | None) -> Solution:
     at_zero = inner(abs(expansion.high[0]), abs(working[-1])) * lengths[0]
     added = inner(abs(working[-1]), jnp.sqrt(squares.high[:size])) + at_zero
     floor, rank_of = RESOLUTION * eps * magnitude, kept.sum(0, dtype=jnp.int32)
-    is_perfect, is_exact = (
-        is_rounding(residual, sizes[-1], added, centred[-1], floor),
-        interpolates(sums.nobs, rank_of, ridge),
-    )
+    is_perfect = is_rounding(residual, sizes[-1], added, centred[-1], floor)
+    is_exact = interpolates(sums.nobs, rank_of, ridge)
     is_varied = centred[-1] > RESOLUTION * eps * jnp.sqrt(squares.high[-1])
     is_flat = is_perfect & (~is_varied | is_rounding(centred[-1], sizes[-1], 0, centred[-1]))
     spread = jnp.where(is_varied, centred[-1], y_norm)
@@ -132,9 +121,9 @@ def _solve(spec: ColumnSpec, sums: Moments, ridge: Array | None) -> Solution:
     results = (-working[-1], jnp.where(is_perfect | is_exact, 0, residual), total_norm)
     fitted, residual_norm, total_norm = (jnp.where(usable, values, jnp.nan) for values in results)
     rank_of, doubt = where_int32(usable, rank_of, 0), where_int32(holds | ~usable, Doubt.NONE, Doubt.DIGITS)
-    turned = column_error if spec.has_column_error else None
+    span_error, nobs = column_error if spec.has_column_error else None, sums.nobs
     factorization = Factorization(
-        origin, factor, unit_stderr, weight, sums.nobs, rank_of, has_constant, turned, deviation, sums.log_weight, ridge
+        origin, factor, unit_stderr, weight, nobs, rank_of, has_constant, span_error, deviation, sums.log_weight, ridge
     )
     return Solution(factorization, Estimate(coef, fitted, sums.y_shift, residual_norm, total_norm, mean, status, doubt))
 
@@ -166,15 +155,14 @@ def _table(
 
 
 def _eliminate(table: Twofold, noise_squares: Array, first: int) -> tuple[Twofold, Array]:
-    """The column furthest above its noise goes next, from `first` on. Those that never go are null."""
+    """The column furthest above its noise goes next, from `first` on. A column that never goes is null."""
     size = len(noise_squares)
     index = lax.broadcasted_iota(np.int32, (size + 1, noise_squares.shape[-1]), 0)
 
     def step(_: Array, state: tuple[Twofold, Array]) -> tuple[Twofold, Array]:
         table, kept = state
-        ratio = stacked.diagonal(table.high[:, : size + 1]) / inner(
-            table.high[:, size + 1 : 2 * size + 1] ** 2, noise_squares, 1
-        )
+        squares = stacked.diagonal(table.high[:, : size + 1])
+        ratio = squares / inner(table.high[:, size + 1 : 2 * size + 1] ** 2, noise_squares, 1)
         ratio = barrier(jnp.where((index >= first) & (index < size) & ~kept & (ratio > 1), ratio, 0))
         is_pivot = barrier(index == jnp.where((ratio == ratio.max(0)) & (ratio > 0), index, -1).max(0))
         pivot = barrier(table.map(lambda part: jnp.where(is_pivot[:, None], part, 0).sum(0)))

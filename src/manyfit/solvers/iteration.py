@@ -38,9 +38,8 @@ def iterate(
         moves = state.active & is_sound
         answer = jax.tree.map(partial(xp.where, moves), answer, state.answer)
         arrives = moves & has_arrived
-        return Iteration(
-            answer, scratch, moves & ~arrives, state.converged | arrives, state.steps + moves, state.turn + 1
-        )
+        active, converged = moves & ~arrives, state.converged | arrives
+        return Iteration(answer, scratch, active, converged, state.steps + moves, state.turn + 1)
 
     start = Iteration(answer, scratch, active, xp.zeros_like(active), xp.zeros(active.shape, np.int32), xp.int32(0))
     return lax.while_loop(lambda state: (state.turn < most_steps) & state.active.any(), advance, start)

@@ -87,9 +87,8 @@ class IterativeSolver(FirstStage, Solver):
     def __call__(self, spec: ColumnSpec, moments: Moments, penalty: Penalty) -> Solution:
         ridge, promised = penalty.ridge, tolerances_for(spec.dtype)
         factored = cholesky.factorise(spec, moments, ridge)
-        # The yardstick may take half of the error that is allowed.
-        rhs, loose = cholesky.rhs_of(spec, factored, moments), promised._replace(digits=promised.iterative / 2)
-        closed = cholesky.solve_rhs(spec, factored, rhs, loose)
+        # The closed form, which convergence is judged by, may take half of the error that is allowed.
+        closed = cholesky.solve_rhs(spec, factored, cholesky.rhs_of(spec, factored, moments), promised.iterative / 2)
 
         size, weight, whole = spec.size, factored.factorization.weight, moments.gram
         y_shift, products = moments.y_shift * spec.response.scale, whole[-1, :size] / weight
@@ -105,10 +104,8 @@ class IterativeSolver(FirstStage, Solver):
         constant = whole[-1, -1] / weight + inner(start, at_start - 2 * products)
         to_slopes = jnp.nan_to_num(factored.factorization.deviation)[:, None] * to_raw[1:]
         spread = jnp.where(closed.total_norm > 0, closed.total_norm / jnp.sqrt(weight), abs(y_shift))
-        quadratic, usable = (
-            Quadratic(curvature, linear, constant, minimum, to_slopes, spread),
-            closed.status < Status.EMPTY,
-        )
+        quadratic = Quadratic(curvature, linear, constant, minimum, to_slopes, spread)
+        usable = closed.status < Status.EMPTY
 
         w, steps, history = self.minimise(quadratic, usable)
         coef, half_gradient = w, quadratic.half_gradient(w)
@@ -116,9 +113,8 @@ class IterativeSolver(FirstStage, Solver):
             coef = (apply(to_raw, w) + (_first(start) * y_shift if spec.intercept else start))[-spec.reported :]
         loss, slopes = quadratic.loss(w, half_gradient), coef[spec.intercept :]
         mse = loss if ridge is None else jnp.maximum(loss - ridge * inner(slopes, slopes) / weight, 0)
-        is_short = usable & ~quadratic.has_arrived(
-            w, half_gradient, promised.iterative if self.tol is None else self.tol
-        )
+        tolerance = promised.iterative if self.tol is None else self.tol
+        is_short = usable & ~quadratic.has_arrived(w, half_gradient, tolerance)
         estimate = closed._replace(
             coef=jnp.where(usable, coef, jnp.nan),
             working=jnp.where(usable, start + apply(to_working, w), jnp.nan),
@@ -132,12 +128,11 @@ class IterativeSolver(FirstStage, Solver):
 
 
 class _ResidualsOnly(Refinement):
-    """The coefficients stay those that the iteration reached."""
+    """The coefficients stay as the iteration left them."""
 
     def __call__(self, design: Design, rows: Rows, before: Solution, ops: Ops) -> Estimate:
-        return (
-            super().__call__(design, rows, before, ops)._replace(coef=before.coef.T, working=before.estimate.working.T)
-        )
+        refined = super().__call__(design, rows, before, ops)
+        return refined._replace(coef=before.coef.T, working=before.estimate.working.T)
 
 
 def _first(like: Array) -> np.ndarray:

@@ -23,8 +23,13 @@ class ColumnErrors(NamedTuple):
     column_error: Array | None  # The error of evaluating it, where that is not small beside the column itself.
 
 
+def noise_in_epsilons(raw: Array, centred: Array) -> Array:
+    """The one rule for a column's noise, from its norms before and after centring."""
+    return RANK_RAW * raw + RANK_CENTRED * centred
+
+
 def column_errors(spec: ColumnSpec, moments: Moments, lengths: Array) -> ColumnErrors:
-    """`lengths` are those of the constant and of `spec.summed`."""
+    """`lengths` are the norms of the constant and of `spec.summed`."""
     eps, root, atoms = epsilon(spec.dtype), lengths[0], spec.atoms
     offset = abs(spec.origin_in_days(moments.origin)) * root
     own_column = np.array([1 + spec.summed.index((a,)) for a in range(len(atoms))], np.int32)
@@ -35,9 +40,8 @@ def column_errors(spec: ColumnSpec, moments: Moments, lengths: Array) -> ColumnE
     if len(moments.sizes):
         made = jnp.sqrt(moments.sizes)[np.maximum([atom.source - spec.predictors for atom in atoms], 0)]
         sizes = jnp.where(per_row([atom.transform is not None for atom in atoms], offset), made, sizes)
-        error = jnp.where(
-            per_row([atom.is_rounded and not atom.reads_all_digits for atom in atoms], offset), made, error
-        )
+        is_lossy = [atom.is_rounded and not atom.reads_all_digits for atom in atoms]
+        error = jnp.where(per_row(is_lossy, offset), made, error)
 
     raw = [spec.is_raw(column) for column in spec.columns]
     if not spec.is_plain:
@@ -55,7 +59,7 @@ def column_errors(spec: ColumnSpec, moments: Moments, lengths: Array) -> ColumnE
         error = through_products(error) if any(spec.rounded) else jnp.zeros_like(sizes)
         error += per_row(raw, sizes) * through_products(typical * root) if any(raw) else 0
 
-    noise = eps * (RANK_RAW * sizes + RANK_CENTRED * lengths[1 : spec.size])
+    noise = eps * noise_in_epsilons(sizes, lengths[1 : spec.size])
     return ColumnErrors(noise, 2 * eps * error if spec.has_column_error else None)
 
 

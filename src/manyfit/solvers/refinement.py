@@ -92,11 +92,8 @@ def refine(design: Design, rows: Rows, solution: Solution, ops: Ops) -> Estimate
 
     to_raw = barrier(spec.map_to_reported(factorization.origin))
     at_zero = inner(abs(to_raw[0]), abs(estimate.working))  # The terms that add up to the intercept.
-    y_shift, root_weight, precision = (
-        estimate.y_shift * spec.response.scale,
-        lengths[0],
-        spec.response.relative_precision,
-    )
+    y_shift, root_weight = estimate.y_shift * spec.response.scale, lengths[0]
+    precision = spec.response.relative_precision
     weighted_y, root_count = weighted.shifted + abs(y_shift) * root_weight, jnp.sqrt(factorization.nobs.astype(y.dtype))
     # Both with and without the weights: either alone may be ruled by a few rows.
     is_perfect = plain.terms**2 > underflow_threshold(y.dtype)

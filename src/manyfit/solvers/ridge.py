@@ -9,7 +9,7 @@ from manyfit.bases.column_spec import ColumnSpec
 
 
 def penalised(spec: ColumnSpec, gram: Array, origin: Array, ridge: Array | None) -> Array:
-    """The working columns' cross-products, with those of these further rows added. The fits lie last."""
+    """The working columns' cross-products, with the penalty's imagined rows added. The fits lie last."""
     if ridge is None:
         return gram
     if spec.is_plain:

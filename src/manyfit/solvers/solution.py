@@ -111,21 +111,16 @@ class Solution(NamedTuple):
     def in_doubt(origin: np.ndarray, y_shift: np.ndarray) -> "Solution":
         """With nothing known of the fits but their origins, which is all that exact moments need."""
         factorization = Factorization._make([None] * len(Factorization._fields))
-        estimate = Estimate._make([None] * len(Estimate._fields))._replace(
-            y_shift=y_shift, doubt=np.full(len(y_shift), Doubt.DIGITS, np.int32)
-        )
-        return Solution(factorization._replace(origin=origin), estimate)
+        estimate = Estimate._make([None] * len(Estimate._fields))
+        doubt = np.full(len(y_shift), Doubt.DIGITS, np.int32)
+        return Solution(factorization._replace(origin=origin), estimate._replace(y_shift=y_shift, doubt=doubt))
 
     def mapped(self, change: Callable[[PyTree], PyTree]) -> "Solution":
         return change(self)
 
     def with_notes_of(self, other: "Solution | None") -> "Solution":
         """With the fields that only some solvers fill taken from `other`, or left out."""
-        if other is None:
-            return Solution(
-                self.factorization._replace(is_sparse=None), self.estimate._replace(steps=None, history=None)
-            )
-        return Solution(
-            self.factorization._replace(is_sparse=other.factorization.is_sparse),
-            self.estimate._replace(steps=other.estimate.steps, history=other.estimate.history),
-        )
+        is_sparse = other and other.factorization.is_sparse
+        steps, history = (other.estimate.steps, other.estimate.history) if other else (None, None)
+        estimate = self.estimate._replace(steps=steps, history=history)
+        return Solution(self.factorization._replace(is_sparse=is_sparse), estimate)

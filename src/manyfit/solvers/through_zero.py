@@ -16,12 +16,12 @@ from manyfit.arithmetic.twofold import bits_of, exact_product
 
 
 class Ones(NamedTuple):
-    """The fit to y = 1. That to any y is the fit to y - y_shift, plus y_shift times this."""
+    """The fit to y = 1. The fit to any y is the fit to y - y_shift, plus y_shift times this one."""
 
     coef: Array  # (p,)
     constant_residual: Array  # (q,): the working coefficients of fitted - 1.
     constant_rss: Array  # The residual sum of squares.
-    magnitude: Array  # What the errors of these are relative to.
+    magnitude: Array  # What the errors of the other fields are relative to.
 
 
 class Mixing(NamedTuple):
@@ -33,7 +33,7 @@ class Mixing(NamedTuple):
     left: Array  # (q,): the working coefficients of 1, less the multiple of the pivot that matches it.
 
     def to_working(self, mixed: Array) -> Array:
-        """Coefficients of the mixed columns, (p, k), as those of the working columns, (q, k)."""
+        """Coefficients of the mixed columns, (p, k), as coefficients of the working columns, (q, k)."""
         constant, of_pivot = stacked.sums(mixed * self.rest[:, None], mixed * self.ratio[:, None])
         return barrier(jnp.concatenate([constant[None], mixed - self.is_pivot[:, None] * of_pivot]))
 
@@ -68,11 +68,8 @@ def _mixed_products(gram: Array, mixing: Mixing) -> Array:
     with_pivot = apply_transposed(gram[1:], is_pivot)
     first = barrier(0.5 * inner(with_pivot[1:], is_pivot) * ratio - with_pivot[1:])
     second = barrier(gram[0, 1:] - ratio * with_pivot[0] + 0.5 * gram[0, 0] * rest)
-    return (
-        gram[1:, 1:]
-        + (ratio[:, None] * first + first[:, None] * ratio)
-        + (rest[:, None] * second + second[:, None] * rest)
-    )
+    with_ratio = gram[1:, 1:] + (ratio[:, None] * first + first[:, None] * ratio)
+    return with_ratio + (rest[:, None] * second + second[:, None] * rest)
 
 
 def _minus_product(a: Array, b: Array, c: Array) -> Array:

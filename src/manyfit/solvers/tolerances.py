@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 SUM_ERROR = 32  # The error of a cross-product, in roundoffs times the lengths of its two columns.
-INVERSE_ERROR = 4  # That of multiplying by an explicit inverse, in roundoffs times its norm.
+INVERSE_ERROR = 4  # The error of multiplying by an explicit inverse, in roundoffs times its norm.
 # A column's noise, in machine epsilons: of its size before centring, for the few operations that made the data;
 # and of its length after, for a run of our own sums.
 RANK_RAW, RANK_CENTRED = 4, 64

@@ -15,15 +15,16 @@ import numpy as np
 from manyfit import engine, tuning
 from manyfit.bases.design import Design
 from manyfit.bases.term import Term
+from manyfit.calls import Call
+from manyfit.layouts.dense import Dense
 from manyfit.layouts.windows.bounds import Windows
 from manyfit.layouts.windows.tiling import Windowed, solve_tiles, windowed
 from manyfit.moments.rows import Rows
 from manyfit.results.deferred import Deferred
-from manyfit.runtime.chunked import Chunked
 from manyfit.runtime.operands import copied
 from manyfit.runtime.subsets import patched, picked
 from manyfit.solvers.solution import Solution
-from manyfit.solvers.stage import FirstStage, Method, Penalty
+from manyfit.solvers.stage import FirstStage, Method
 from manyfit.status import Status
 from manyfit.types import AnyArray, Index, PyTree
 
@@ -35,17 +36,9 @@ class Brief(NamedTuple):
     status: AnyArray
 
 
-def solve(
-    backend: Chunked,
-    design: Design,
-    rows: Rows,
-    penalty: Penalty,
-    method: Method,
-    windows: Windows,
-    least: int,
-    shape: tuple[int, ...],
-) -> Solution | Deferred:
-    """`rows` has each row as a fit, in the user's order. The result has their `shape`."""
+def solve(call: Call, design: Design, rows: Rows, windows: Windows, least_rows: int) -> Solution | Deferred:
+    """`rows` has each row as a fit, in the user's order. The result is shaped like the call's batch."""
+    backend, method, penalty = call.backend.eager(), call.method, call.penalty
     inputs = sum(operand.core[0] for operand in jax.tree.leaves(rows))
     is_narrow = design.spec.size <= tuning.DEFERRED_COLUMNS and inputs <= tuning.DEFERRED_INPUTS
     is_plain = method.exact_stage and method.is_done_without_doubts and penalty.ridge is None
@@ -54,8 +47,8 @@ def solve(
     may_wait = not (backend.gives_jax or any(isinstance(transform, Term) for transform in design.transforms))
     waits = is_narrow and is_plain and may_wait and windows.edges[-1] >= tuning.DEFERRED_WINDOWS
     if waits or windows.order is not None:
-        rows = copied(rows, prod(shape), windows.order)
-    source = windowed(backend, design, rows, penalty, windows, least, shape)
+        rows = copied(rows, prod(call.batch), windows.order)
+    source = windowed(Dense(backend, design, rows, penalty, 0), windows, least_rows, call.batch)
     return _in_brief(source, method) if waits else source.results.shaped(engine.solve(source, method))
 
 
@@ -75,7 +68,7 @@ def _in_brief(source: Windowed, method: Method) -> Solution | Deferred:
         brief.coef[chosen], brief.status[chosen] = solution.coef, solution.status
 
     finish = partial(_finish, source, method.first, brief, patches)
-    if len(alone) + len(doubtful) > source.fits // 3:  # Waiting would save no memory.
+    if len(alone) + len(doubtful) > source.fits // tuning.DEFERRED_SHARE:
         return finish()
     coef, status = source.results.shaped(brief)
     return Deferred(coef, status, finish)

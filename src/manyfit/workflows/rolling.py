@@ -1,7 +1,7 @@
 """A fit for each trailing window."""
 
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -18,20 +18,21 @@ from manyfit.results.fit import Fit
 from manyfit.results.internals import move_axis
 from manyfit.runtime import progress
 from manyfit.status import Status, warn_of_failures
+from manyfit.types import UserData
 from manyfit.workflows import moving
 
 
 def rolling(
-    x: Any,
-    y: Any,
+    x: UserData,
+    y: UserData,
     basis: Basis | None = None,
     *,
-    window: Any = None,
-    halflife: Any = None,
+    window: object = None,
+    halflife: object = None,
     min_rows: int | None = None,
-    times: Any = None,
-    order: Any = None,
-    **options: Any,
+    times: UserData = None,
+    order: UserData = None,
+    **options: UserData,
 ) -> Fit:
     """For each row, the fit of the window that ends with it. The batch is laid out as the rows of `y` are.
 
@@ -48,7 +49,7 @@ def rolling(
     x, y, options, axes, *_ = arguments.matched(x, y, options | {"times": times, "order": order}, names_in(basis))
     times, order = options.pop("times"), options.pop("order")
     call = Call.of(x, y, fixed_plan(basis, Predictors(x).names, "rolling"), options, per_row=True)
-    backend = call.backend.eager("rolling")
+    call.backend.eager("rolling")  # Raises under a trace.
     if halflife is not None and any(isinstance(stage, Covariance) for stage in call.method.later):
         raise ValueError("cov= cannot be combined with halflife=: such a fit has no standard errors")
     windows = Windows.of(call.aligned.batch, call.aligned.rows, call.groups, window, halflife, times, order)
@@ -56,23 +57,17 @@ def rolling(
         weights = np.asarray(floats_of(call.aligned.weights))
         heaviest = float(weights.max(initial=0, where=weights < np.inf))
         windows = replace(windows, decay=windows.decay._replace(heaviest=heaviest))
-    count = window if times is None else None
+    count = cast(int | None, window) if times is None else None
     least = (count or len(call.model.names)) if min_rows is None else min_rows
     least = whole_number(least, "min_rows", 0, count or 2**31 - 1)
 
-    rows = call.rows_as_fits()
-    design = call.design(rows)
+    design = call.design(rows := call.rows_as_fits())
     with progress.shown(options.get("progress", False)):
-        solution = moving.solve(
-            backend, design, rows, call.penalty, call.method, windows, min(least, 2**31 - 1), call.batch
-        )
+        solution = moving.solve(call, design, rows, windows, min(least, 2**31 - 1))
     _warn_but_for_the_start(solution.status, windows, least)
-    result = replace(call, model=replace(call.model, is_decayed=halflife is not None, axes=axes)).result(
-        design, solution, shaped=True
-    )
-    if (axis := call.aligned.axis) is None:
-        return result
-    return move_axis(result, len(call.batch) - 1, axis)
+    model = replace(call.model, is_decayed=halflife is not None, axes=axes)
+    result = replace(call, model=model).result(design, solution, shaped=True)
+    return result if call.aligned.axis is None else move_axis(result, len(call.batch) - 1, call.aligned.axis)
 
 
 def _warn_but_for_the_start(status: np.ndarray, windows: Windows, least: int) -> None:

@@ -6,7 +6,7 @@ import numbers
 from dataclasses import dataclass
 from fractions import Fraction
 from math import ceil, prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from manyfit.inputs.floats import floats_of
 from manyfit.inputs.keys import Groups
 from manyfit.layouts.decay import Decay
 from manyfit.layouts.members import Members
+from manyfit.types import Shape, UserData
 
 ROUNDINGS = 4  # Machine epsilons by which a computed time or window may be off. A boundary so near a row is on it.
 
@@ -28,13 +29,9 @@ class Tiles(NamedTuple):
     width: int
     cores: Members
     reach: np.ndarray
-    slots: np.ndarray | None  # That of each window; None if each series is a whole line of the batch, in order.
+    slots: np.ndarray | None  # The slot of each window; None if each series is a whole line of the batch, in order.
     heads: np.ndarray | None = None
     tails: np.ndarray | None = None
-
-    def slots_for(self, rows: int) -> int:
-        """Those of one series, which has whole tiles, and at least one."""
-        return max(-(-rows // self.width), 1) * self.width
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,13 @@ class Windows:
 
     @staticmethod
     def of(
-        batch: tuple[int, ...], rows: int, groups: Groups | None, window: Any, halflife: Any, times: Any, by_order: Any
+        batch: Shape,
+        rows: int,
+        groups: Groups | None,
+        window: object,
+        halflife: object,
+        times: object,
+        by_order: object,
     ) -> Windows:
         """Rows are sorted by `times` or `by_order`, of which at most one is given."""
         series, owner = prod(batch), np.zeros(rows, np.int64) if groups is None else groups.codes
@@ -72,19 +75,14 @@ class Windows:
             ranges = Members(*_by_time(ticks[:used], edges, None if window is None else _span(window, "window", tick)))
             length = int(ranges.sizes.max(initial=1))
             ranges = None if _are_counted(ranges, edges, length) else ranges
-        half = None if halflife is None else float(_span(halflife, "halflife", tick))
-        return Windows(
-            rows,
-            np.append(_repeated(edges[:-1], series, used), series * used),
-            None
-            if order is None
-            else np.concatenate([_repeated(part, series, rows) for part in np.split(order, [used])]),
-            max(length, 1),
-            ranges,
-            None
-            if half is None
-            else Decay(None if ticks is None or not used else np.tile(_widened(ticks[:used]), series), half),
-        )
+        decay = None
+        if halflife is not None:
+            half = float(_span(halflife, "halflife", tick))
+            decay = Decay(None if ticks is None or not used else np.tile(_widened(ticks[:used]), series), half)
+        if order is not None:
+            order = np.concatenate([_repeated(part, series, rows) for part in np.split(order, [used])])
+        edges = np.append(_repeated(edges[:-1], series, used), series * used)
+        return Windows(rows, edges, order, max(length, 1), ranges, decay)
 
     def members(self, places: np.ndarray) -> Members:
         if not self.edges[-1]:  # No row has a window.
@@ -103,7 +101,7 @@ class Windows:
         return places if self.order is None else self.order[places]
 
     def typical_size(self) -> float:
-        """The rows that count in a window."""
+        """How many rows count in a typical window."""
         places = np.linspace(0, self.edges[-1] - 1, 101).astype(int) if self.edges[-1] else np.arange(0)
         if not (len(places) and (self.ranges is not None or self.decay)):
             return min(self.length, np.diff(self.edges).max(initial=1))
@@ -141,14 +139,9 @@ class Windows:
         heads.ravel()[slots], tails.ravel()[slots] = cores[0][tile] - starts, stops - cores[1][tile]
 
         series = int(self.edges[-1]) // max(len(place), 1)
-        return Tiles(
-            width,
-            Members(_repeated(cores[0], series, len(place)), _repeated(cores[1], series, len(place)), decay=self.decay),
-            np.tile(cores[0] - starts[first], series),
-            _repeated(slots, series, heads.size),
-            np.tile(heads, (series, 1)),
-            np.tile(tails, (series, 1)),
-        )
+        members = Members(_repeated(cores[0], series, len(place)), _repeated(cores[1], series, len(place)), decay=self.decay)
+        reach, slots = np.tile(cores[0] - starts[first], series), _repeated(slots, series, heads.size)
+        return Tiles(width, members, reach, slots, np.tile(heads, (series, 1)), np.tile(tails, (series, 1)))
 
 
 def _repeated(places: np.ndarray, count: int, step: int) -> np.ndarray:
@@ -157,7 +150,7 @@ def _repeated(places: np.ndarray, count: int, step: int) -> np.ndarray:
 
 
 def _clock(times: Values, rows: int) -> tuple[np.ma.MaskedArray, Fraction | None]:
-    """Integers stay so, counted from the least."""
+    """The times, masked where missing, and their unit in days. Integers stay integers, counted from the least."""
     if times.array.shape != (rows,):
         raise ValueError(f"times must have one value for each of the {rows} rows, got the shape {times.array.shape}")
     floats, given = np.asarray(floats_of(times)), np.asarray(times.array)
@@ -174,14 +167,14 @@ def _clock(times: Values, rows: int) -> tuple[np.ma.MaskedArray, Fraction | None
     return np.ma.array(np.where(is_known, floats, 0).astype(kind), mask=~is_known), times.tick and Fraction(1)
 
 
-def _ranks(order: Any, rows: int) -> np.ma.MaskedArray:
+def _ranks(order: UserData, rows: int) -> np.ma.MaskedArray:
     ranks = encode(order, "order").codes
     if ranks.shape != (rows,):
         raise ValueError(f"order must have one value for each of the {rows} rows, got the shape {ranks.shape}")
     return np.ma.array(ranks, mask=ranks < 0)
 
 
-def _span(given: Any, name: str, tick: Fraction | None) -> Fraction:
+def _span(given: UserData, name: str, tick: Fraction | None) -> Fraction:
     """In the units of the clock."""
     if is_duration(given):
         span = in_days(given, name)
@@ -196,9 +189,8 @@ def _span(given: Any, name: str, tick: Fraction | None) -> Fraction:
                 "for rows pass the dates as order=, in place of times="
             )
         if name == "window" and span.denominator > 1:  # As 5 / 24 is, it may have been rounded up past a row.
-            span *= 1 - ROUNDINGS * Fraction(
-                float(np.finfo(type(given) if isinstance(given, np.floating) else float).eps)
-            )
+            eps = np.finfo(type(given) if isinstance(given, np.floating) else float).eps
+            span *= 1 - ROUNDINGS * Fraction(float(eps))
     else:
         raise TypeError(f"{name} must be a finite number or a duration, such as '30D'; got {given!r}")
     if span <= 0:
@@ -241,7 +233,7 @@ def _by_time(ticks: np.ndarray, edges: np.ndarray, span: Fraction | None) -> tup
 
 
 def _are_counted(ranges: Members, edges: np.ndarray, length: int) -> bool:
-    """Whether each holds the last `length` rows of its series, as with evenly spaced times. That is faster."""
+    """Whether each window holds the last `length` rows of its series, as with evenly spaced times. That is faster."""
     sizes = np.diff(edges)
     early = np.minimum(sizes, length)
     most = (early * (early + 1) // 2 + (sizes - early) * length).sum()

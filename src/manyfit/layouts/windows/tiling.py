@@ -28,13 +28,13 @@ from manyfit.moments.accumulate import accumulate
 from manyfit.moments.moments import Moments
 from manyfit.moments.rows import Rows
 from manyfit.runtime import cutting
-from manyfit.runtime.backend import Backend, Task
+from manyfit.runtime.backend import Task
 from manyfit.runtime.operands import Computed, Operand, for_each_fit
 from manyfit.runtime.subsets import patched
 from manyfit.solvers.solution import Solution
 from manyfit.solvers.stage import FirstStage, Method, Penalty
 from manyfit.status import Status
-from manyfit.types import AnyArray, Index, PyTree
+from manyfit.types import AnyArray, Fits, Index, Kernel, PyTree, Shape
 
 WIDEST_TILE = 32  # A window then adds few enough terms in sequence, and counts them in few enough bits.
 
@@ -62,12 +62,9 @@ class Windowed(Ragged):
             return self._about_own_origins(method.first, np.arange(self.fits))
         solution = self.map(solve_tiles, method.first)
         self.results.blank_spare(solution)
-        chosen = self.without_origin(solution.status)
-        return (
-            patched(solution, chosen, self._about_own_origins(method.first, chosen), self.fits)
-            if len(chosen)
-            else solution
-        )
+        if len(chosen := self.without_origin(solution.status)):
+            solution = patched(solution, chosen, self._about_own_origins(method.first, chosen), self.fits)
+        return solution
 
     def members_of(self, chosen: Index) -> Members:
         return self.windows.members(self.results.place_of(self._among_all(chosen)))
@@ -86,7 +83,7 @@ class Windowed(Ragged):
     def only(self, chosen: Index) -> "Windowed":
         return replace(self, among=chosen, fits=len(chosen))
 
-    def map(self, kernel: Callable[..., PyTree], stage: FirstStage, share: float = 1) -> PyTree:
+    def map(self, kernel: Kernel, stage: FirstStage, share: float = 1) -> PyTree:
         """For all results. `kernel` takes what `solve_tiles` does, and gives that `share` of a solution."""
         task, width = self.solving(stage, self._penalty_by(self.results.row_of_slot)), self.tiles.width
         task = task._replace(
@@ -96,7 +93,7 @@ class Windowed(Ragged):
             lanes=tuning.LINE_TILES * WIDEST_TILE if self.design.spec.size <= 2 else max(task.lanes or 1, width),
             has_long_chunks=True,
         )
-        return self.backend.eager("this").map([task], len(self.cores.nobs) * width, self.results.placement)
+        return self.backend.eager().map([task], len(self.cores.nobs) * width, self.results.placement)
 
     def without_origin(self, status: np.ndarray) -> Index:
         """The results that count, but whose tile's core has no usable row, and so gave no origin."""
@@ -107,7 +104,7 @@ class Windowed(Ragged):
         moments = _ranges(self, self.windows).nodes(self.members_of(chosen))
         task = self.solving(stage, self.penalty_of(chosen))
         arguments = (self.design.spec, for_each_fit(moments, len(chosen)), self.least, *task.arguments[1:])
-        return self.backend.map([task._replace(kernel=_solve_stored, arguments=arguments)], len(chosen))
+        return self.backend.map([task._replace(kernel=_solve_given, arguments=arguments)], len(chosen))
 
     def _among_all(self, chosen: Index) -> Index:
         return chosen if self.among is None else self.among[chosen]
@@ -123,32 +120,25 @@ class Windowed(Ragged):
         return jax.tree.map(gathered, self.penalty)
 
 
-def windowed(
-    backend: Backend, design: Design, rows: Rows, penalty: Penalty, windows: Windows, least: int, shape: tuple[int, ...]
-) -> Windowed:
-    """Windows of under `least` rows are empty. `shape` is that of the rows."""
-    whole = Dense(backend, design, rows, penalty, 0)
+def windowed(whole: Source, windows: Windows, least_rows: int, shape: Shape) -> Windowed:
+    """The windows over the rows of `whole`, which have that `shape`. A window of under `least_rows` is empty."""
+    backend, design = whole.backend, whole.design
     # A tile must fit in a block, and be short enough beside a window that its core holds a good part of it.
-    (widest,), _ = cutting.cpu_sizes(
-        [Task(solve_tiles, (), 2 * design.spec.dtype.itemsize * (design.spec.size + 1) ** 2, lanes=WIDEST_TILE)]
-    )
+    fit_bytes = 2 * design.spec.dtype.itemsize * (design.spec.size + 1) ** 2
+    (widest,), _ = cutting.cpu_sizes([Task(solve_tiles, (), fit_bytes, lanes=WIDEST_TILE)])
     tiles = windows.tiles(min(widest, cutting.power_of_two(int(2 * (windows.typical_size() + 1) / 3))))
     lightest = windows.decay and np.asarray(windows.decay.heaviest * 2.0 ** -far_age(backend.dtype), backend.dtype)
-    cores, results = (
-        _ranges(whole, windows).nodes(tiles.cores, apart=tiles.width),
-        results_for(tiles, windows.order, shape),
-    )
-    fits = results.placement.room if results.placement else len(cores.nobs) * tiles.width
-    return Windowed(
-        backend, design, rows, penalty, fits, windows, Least(np.int32(least), lightest), tiles, results, cores
-    )
+    cores = _ranges(whole, windows).nodes(tiles.cores, apart=tiles.width)
+    results, least = results_for(tiles, windows.order, shape), Least(np.int32(least_rows), lightest)
+    fits = results.placement.size if results.placement else len(cores.nobs) * tiles.width
+    return Windowed(backend, design, whole.rows, whole.penalty, fits, windows, least, tiles, results, cores)
 
 
 def solve_tiles(design: Design, tile: sliding.Tile, least: Least, stage: FirstStage, penalty: Penalty) -> Solution:
     return _solve_if_full(design.spec, barrier(sliding.accumulate_tiles(design, tile)), least, stage, penalty)
 
 
-def _solve_stored(spec: ColumnSpec, moments: Moments, least: Least, stage: FirstStage, penalty: Penalty) -> Solution:
+def _solve_given(spec: ColumnSpec, moments: Moments, least: Least, stage: FirstStage, penalty: Penalty) -> Solution:
     return _solve_if_full(spec, barrier(fits_last(moments)), least, stage, penalty)
 
 
@@ -164,10 +154,8 @@ def _ranges(source: Source, windows: Windows) -> Ranges:
     design, ops = source.design, source.ops_for(source.rows)
 
     def of_rows(members: Members, length: int) -> Moments:
-        arguments, fit_bytes = (
-            (design, members.padded(source.rows, length), ops),
-            source.bytes_of(length + length // design.spec.size),
-        )
+        arguments = design, members.padded(source.rows, length), ops
+        fit_bytes = source.bytes_of(length + length // design.spec.size)
         return source.backend.map([Task(_accumulate, arguments, fit_bytes, reorders=ops.reorders)], len(members))
 
     return Ranges(source.backend, windows.decay, of_rows, partial(segments.merging, design.spec))
@@ -185,8 +173,8 @@ def _tile(tiles: Tiles, cores: Moments, rows: Rows) -> sliding.Tile:
     tile = sliding.Tile(cores, head, tail, reach.astype(np.int32), heads, tails)  # type: ignore[arg-type]
     if decay := members.decay:
 
-        def steps(chosen: Index | slice) -> np.ndarray:
-            if decay.times is None:  # All are alike but that across the core.
+        def steps(chosen: Fits) -> np.ndarray:
+            if decay.times is None:  # All steps are alike but the one across the core.
                 across = decay.between(members.starts[chosen, None] - 1, members.stops[chosen, None] - 1, dtype)
                 return np.where(np.arange(2 * width) == width, across, decay.between(np.zeros(1), np.ones(1), dtype))
             places = np.concatenate([first[chosen, None] + np.arange(width) for first in firsts], 1)

@@ -53,9 +53,9 @@ def minimise(
         amount = jnp.where(entering, sign * gain / pivots, 0).sum(0)
         direction = barrier(correction + amount * jnp.where(in_basis, -column, entering))
         is_falling = (in_basis | entering) & (direction * sign < 0) & (abs(direction) >= abs(w))
-        room = jnp.where(is_falling, -w / direction, 1)
-        leaving = first_of(-room, is_falling)
-        moved = jnp.where(leaving, 0, w + room.min(0) * direction)
+        reach = jnp.where(is_falling, -w / direction, 1)  # The share of the step at which each coefficient is zero.
+        leaving = first_of(-reach, is_falling)
+        moved = jnp.where(leaving, 0, w + reach.min(0) * direction)
 
         toggled = barrier(jnp.where(leaving.any(0), leaving & in_basis, entering) & search.active)
         size = jnp.maximum(norm(w), tolerances_for(w.dtype).floor * magnitude)
@@ -75,9 +75,8 @@ def sweep(table: Array, toggled: Array) -> Array:
     column = apply_transposed(table, toggled.astype(table.dtype))
     inverse = jnp.where(toggled, 1 / column, 0).sum(0)
     edge = barrier(jnp.where(toggled, -inverse, column * abs(inverse)))
-    return jnp.where(
-        toggled[:, None], edge, jnp.where(toggled, edge[:, None], table - column[:, None] * column * inverse)
-    )
+    is_in_row = toggled[:, None]
+    return jnp.where(is_in_row, edge, jnp.where(toggled, edge[:, None], table - column[:, None] * column * inverse))
 
 
 def first_of(score: Array, among: Array) -> Array:

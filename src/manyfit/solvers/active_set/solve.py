@@ -46,8 +46,7 @@ def _solve(spec: ColumnSpec, moments: Moments, ridge: Array | None, lasso: Array
     """A fit with neither a lasso penalty nor the constraint gets the closed form."""
     factored = cholesky.factorise(spec, moments, ridge)
     closed = cholesky.solve_rhs(spec, factored, cholesky.rhs_of(spec, factored, moments))
-    size, eps = spec.size, epsilon(spec.dtype)
-    whole = moments.gram
+    size, eps, whole = spec.size, epsilon(spec.dtype), moments.gram
     gram, products, square = whole[:size, :size], whole[-1, :size], whole[-1, -1]
     lengths, y_shift = barrier(jnp.sqrt(stacked.diagonal(gram))), moments.y_shift * spec.response.scale
     is_sparse, is_valid = (lasso > 0) | nonnegative, ~is_out_of_range(lasso)
@@ -120,20 +119,12 @@ def _solve(spec: ColumnSpec, moments: Moments, ridge: Array | None, lasso: Array
     needs_rank = (factored.doubt == Doubt.RANK) & ((lasso == 0) | ~holds)
     doubt = where_int32(rss * tolerances_for(spec.dtype).statistics > rss_error, Doubt.NONE, Doubt.RESIDUAL)
     doubt = where_int32(holds & (closed.doubt != Doubt.DIGITS), doubt, Doubt.DIGITS)
-    sparse = closed._replace(
-        coef=coef,
-        working=working,
-        residual_norm=jnp.sqrt(jnp.maximum(rss, 0)),
-        status=status,
-        doubt=where_int32(needs_rank, Doubt.RANK, doubt),
-    )
+    residual_norm, doubt = jnp.sqrt(jnp.maximum(rss, 0)), where_int32(needs_rank, Doubt.RANK, doubt)
+    sparse = closed._replace(coef=coef, working=working, residual_norm=residual_norm, status=status, doubt=doubt)
     # These fits report no standard errors, so all that is left to say of a coefficient is whether it is determined.
-    unit_stderr = jnp.where(
-        may_tie, jnp.where(is_open, jnp.nan, jnp.zeros_like(coef)), factored.factorization.unit_stderr
-    )
-    factorization = factored.factorization._replace(
-        unit_stderr=unit_stderr, is_sparse=is_sparse & jnp.ones_like(usable)
-    )
+    factorization = factored.factorization
+    unit_stderr = jnp.where(may_tie, jnp.where(is_open, jnp.nan, jnp.zeros_like(coef)), factorization.unit_stderr)
+    factorization = factorization._replace(unit_stderr=unit_stderr, is_sparse=is_sparse & jnp.ones_like(usable))
     return Solution(factorization, _chosen(is_sparse & usable, sparse, closed, is_valid))
 
 
@@ -150,7 +141,7 @@ def _chosen(is_sparse: Array, sparse: Estimate, closed: Estimate, is_valid: Arra
 
 @dataclass(frozen=True)
 class _Residuals(RowStage):
-    """Measures them from the rows, where they are too small to tell from the moments."""
+    """Measures the residuals from the rows, where they are too small to tell from the moments."""
 
     def applies(self, solution: Solution) -> AnyArray:
         return (solution.estimate.doubt > Doubt.NONE) & solution.factorization.is_sparse
@@ -163,7 +154,7 @@ class _Residuals(RowStage):
             for value in (centred - values, fitted.y.numbers(), centred, abs(centred) + abs(values))
         )
         y *= design.spec.response.relative_precision
-        # The coefficients come from plain cross-products, so the residuals carry the error of those.
+        # The coefficients come from plain cross-products, whose error the residuals carry.
         is_perfect = is_rounding(residual, y, terms, spread, SUM_ERROR * epsilon(y.dtype) / 2 * terms)
         is_flat = fitted.factorization.has_constant & is_rounding(spread, y, 0, spread)
         return fitted.estimate._replace(

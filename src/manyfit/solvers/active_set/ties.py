@@ -45,7 +45,7 @@ def open_coefficients(problem: Problem, search: pivoting.Search, active: Array) 
     scale = problem.sign / _reach(table, in_basis)
     can_move = is_free | _in_cone(table * scale[:, None] * scale, is_tied, flat)
 
-    # Each column that can move, but that the others leave nothing of, gives one direction. Those span the cone.
+    # Each column that can move, but that the others leave nothing of, gives one direction. Together they span the cone.
     table, in_basis = _swept(table, in_basis, can_move, flat)
     is_null, reach = can_move & ~in_basis, _reach(table, in_basis)
     follows = in_basis[:, None] & is_null & (abs(table) > error * reach[:, None] * reach)

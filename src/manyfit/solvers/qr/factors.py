@@ -19,7 +19,7 @@ from manyfit.solvers import rank
 from manyfit.solvers.qr import gram_schmidt
 from manyfit.solvers.ridge import is_unpenalised
 from manyfit.solvers.solution import Factorization
-from manyfit.solvers.tolerances import RANK_CENTRED, RANK_RAW, SUM_ERROR, epsilon, tolerances_for
+from manyfit.solvers.tolerances import SUM_ERROR, epsilon, tolerances_for
 
 
 class Factors(NamedTuple):
@@ -27,7 +27,7 @@ class Factors(NamedTuple):
 
     columns: ExactColumns
     stack: Twofold  # (p, rows + q + p); the kept columns come first.
-    used: Array  # (rows,): 1 for the data's rows in use. Those of any penalty follow them.
+    used: Array  # (rows,): 1 for the data's rows in use. The rows of any penalty follow them.
     weights: Array  # (rows,)
     root_exponent: Array  # Of the scale of the weights' roots.
     kept: Array  # (p,)
@@ -41,6 +41,15 @@ class Factors(NamedTuple):
         """The stack with its kept columns of length 1, and the others zero."""
         return self.stack.high * jnp.where(self.kept, self.scale, 0)[:, None]
 
+    @property
+    def unit_stderr(self) -> Array:
+        return norm(self.split(self.orthonormal)[2].T)
+
+    @property
+    def column_error(self) -> Array:
+        """How far the errors in the columns turn their span."""
+        return norm((self.split(self.orthonormal)[1] * self.length(self.columns.error)).ravel())
+
     def split(self, stacked: Array) -> tuple[Array, Array, Array]:
         """The values in the rows, the working coefficients and the reported ones."""
         rows, size = len(self.used), len(self.noise)
@@ -50,7 +59,7 @@ class Factors(NamedTuple):
         return jnp.sqrt(row_sum(values * values * self.weights))
 
     def residual_of(self, target: Twofold) -> Twofold:
-        """Its lower rows then hold the coefficients, negated."""
+        """`target` less its projection on the kept columns. Its lower rows then hold the coefficients, negated."""
         metric = padded(self.weights, 0, len(target.high))
         return gram_schmidt.project_out(target, self.stack, metric, jnp.where(self.kept, self.scale, 0) ** 2)
 
@@ -68,7 +77,7 @@ def factorise(design: Design, rows: Rows, origin: Array, ridge: Array | None = N
     columns = exact_columns(design, rows.predictors, origin, in_use.used[0], lowered=spec.intercept)
     values = columns.values.high
     centred = (values - (row_sum(values) / row_sum(used))[:, None]) * used
-    noise = jnp.maximum(eps * (RANK_RAW * norm(columns.size) + RANK_CENTRED * norm(centred)), eps**2)
+    noise = jnp.maximum(eps * rank.noise_in_epsilons(norm(columns.size), norm(centred)), eps**2)
     noise = noise.at[0].set(eps * norm(values[0]) * spec.intercept)
 
     identity = Twofold.of(jnp.eye(spec.size, dtype=spec.dtype))
@@ -85,12 +94,9 @@ def factorise(design: Design, rows: Rows, origin: Array, ridge: Array | None = N
         stack = join([columns.values, -mapped[:, :1], identity[:, 1:], identity[:, 1:]], 1)[1:]
 
     height = stack.high.shape[1]
-    stack, kept, settled = gram_schmidt.orthogonalise(
-        stack,
-        padded(counted, 0, height),
-        None if in_use.weights is None and ridge is None else padded(weights, 0, height),
-        padded(noise**2, len(used), height),
-    )
+    counted = padded(counted, 0, height)
+    metric = None if in_use.weights is None and ridge is None else padded(weights, 0, height)
+    stack, kept, settled = gram_schmidt.orthogonalise(stack, counted, metric, padded(noise**2, len(used), height))
     order = jnp.argsort(~kept, stable=True)
     stack, kept = stack[order], kept[order]
     factors = Factors(columns, stack, used, weights, root_exponent, kept, kept, noise, kept, settled)
@@ -111,7 +117,7 @@ def factorization_of(spec: ColumnSpec, factors: Factors, before: Factorization) 
         noise = norm((along * kept_working).sum(0) * factors.noise)
         has_constant = missed <= noise + SUM_ERROR * epsilon(spec.dtype) * factors.length(factors.used)
         has_constant = jnp.where(is_unpenalised(before.ridge), has_constant, before.has_constant)
-    unit_stderr = scaled(unit_stderr_of(factors), exponent[-spec.reported :])
+    unit_stderr = scaled(factors.unit_stderr, exponent[-spec.reported :])
     return before._replace(
         factor=scaled(working.T, exponent[:, None]),
         unit_stderr=jnp.where(factors.determined, unit_stderr, jnp.nan),
@@ -120,20 +126,9 @@ def factorization_of(spec: ColumnSpec, factors: Factors, before: Factorization) 
     )
 
 
-def unit_stderr_of(factors: Factors) -> Array:
-    _, _, reported = factors.split(factors.orthonormal)
-    return norm(reported.T)
-
-
-def column_error_of(factors: Factors) -> Array:
-    """How far the errors in the columns turn their span."""
-    _, working, _ = factors.split(factors.orthonormal)
-    return norm((working * factors.length(factors.columns.error)).ravel())
-
-
 def statistics_hold(spec: ColumnSpec, factors: Factors, factorization: Factorization) -> Array:
     in_range = (factorization.unit_stderr > 0) & (factorization.unit_stderr < jnp.inf) | ~factors.determined
-    return factors.settled & in_range.all() & (column_error_of(factors) < tolerances_for(spec.dtype).statistics)
+    return factors.settled & in_range.all() & (factors.column_error < tolerances_for(spec.dtype).statistics)
 
 
 def norm(values: Array) -> Array:

@@ -43,9 +43,8 @@ def sweep(stack: Twofold, metric: Array, noise: Array, eligible: Array, cutoff: 
         products = row_sum(stack.high * (pivot.high * metric))
         multiplier = barrier(jnp.where(waiting[k] & ~kept & (index != k), products / squares[k], 0))
         askew = waiting & (multiplier * products > SETTLED**2 * squares)
-        return Sweep(
-            stack.minus_product(pivot[None], multiplier[:, None]), kept | waiting & (index == k), settled & ~askew.any()
-        )
+        stack = stack.minus_product(pivot[None], multiplier[:, None])
+        return Sweep(stack, kept | waiting & (index == k), settled & ~askew.any())
 
     return lax.fori_loop(0, len(eligible), step, Sweep(stack, jnp.zeros_like(eligible), jnp.array(True)))
 
@@ -71,9 +70,8 @@ def project_out(target: Twofold, stack: Twofold, metric: Array, inverse_squares:
     """Subtract from `target` its projection on orthogonal columns; then refine that, with exact sums."""
 
     def subtract(residual: Twofold, products: Array) -> Twofold:
-        return lax.scan(lambda r, term: (r.minus_product(*term), None), residual, (stack, products * inverse_squares))[
-            0
-        ]
+        terms = stack, products * inverse_squares
+        return lax.scan(lambda rest, term: (rest.minus_product(*term), None), residual, terms)[0]
 
     rough = subtract(target, row_sum(stack.high * (target.high * metric)))
     return subtract(rough, exact_row_sum(barrier(stack * barrier(rough * metric)[None])).high)

@@ -23,16 +23,7 @@ from manyfit.moments.rows import Rows
 from manyfit.solvers.cholesky import Factored
 from manyfit.solvers.projection import Projector
 from manyfit.solvers.qr import gram_schmidt
-from manyfit.solvers.qr.factors import (
-    Factors,
-    column_error_of,
-    factorise,
-    factorization_of,
-    norm,
-    padded,
-    statistics_hold,
-    unit_stderr_of,
-)
+from manyfit.solvers.qr.factors import Factors, factorise, factorization_of, norm, padded, statistics_hold
 from manyfit.solvers.ridge import interpolates
 from manyfit.solvers.solution import Doubt, Solution, either, status_of, where_int32
 from manyfit.solvers.stage import RefactoringStage
@@ -113,7 +104,7 @@ def factor_design(design: Design, rows: Rows, rough: Projector) -> Projector:
         fit_to_ones = Ones(scaled(coef, -exponent[1:]), scaled(constant_residual, -exponent), length**2, length)
         columns.append(columns[0] * missed)
 
-    error = SUM_ERROR * roundoff + column_error_of(factors)
+    error = SUM_ERROR * roundoff + factors.column_error
     trusted = statistics_hold(spec, factors, factorization)
     factored = Factored(
         factorization=factorization,
@@ -157,9 +148,9 @@ def _solve_one(design: Design, minimum_norm: bool, rows: Rows, before: Solution)
 
     # Errors in the columns act through the coefficients, and through the residuals.
     moved = norm(factors.length(columns.error) * working) + factors.length(y.error)
-    unit_stderr = unit_stderr_of(factors)
-    error = unit_stderr * (moved + (column_error_of(factors) + (SUM_ERROR * eps) ** 2) * with_penalty)
-    # For a constant y the promise leaves no room at all: what is zero to within its error is zero.
+    unit_stderr = factors.unit_stderr
+    error = unit_stderr * (moved + (factors.column_error + (SUM_ERROR * eps) ** 2) * with_penalty)
+    # For a constant y the promise allows no error at all: what is zero to within its error is zero.
     scale = jnp.where(spread > 0, spread, factors.length(y.raw))
     is_zero = tolerances.is_zero(error, coef, scale, unit_stderr)
     digits_hold = tolerances.allows(error, coef, scale, unit_stderr) | ~factors.determined
@@ -197,9 +188,7 @@ class _Y(NamedTuple):
 def _target(spec: ColumnSpec, factors: Factors, y: EncodedArray, y_shift: Array) -> tuple[Twofold, _Y, Array]:
     """The column of y for the stack, y in other forms, and the exponent that scales them all."""
     used, info = factors.used > 0, jnp.finfo(spec.dtype)
-    shifted, raw = (
-        numbers[0].map(lambda part: padded(part, 0, len(used))) for numbers in (y.exact(y_shift), y.exact())
-    )
+    shifted, raw = (form[0].map(lambda part: padded(part, 0, len(used))) for form in (y.exact(y_shift), y.exact()))
     anchor = shifted[jnp.argmax(factors.weights * factors.used)]
     offset = spec.response.scaled(Twofold.of(y_shift))
     varying, raw = (part.map(lambda array: jnp.where(used, array, 0)) for part in (shifted - anchor, raw))
