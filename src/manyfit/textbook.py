@@ -30,9 +30,9 @@ def design_matrix(x: UserData, basis: Basis | None = None, *, intercept: bool = 
     plan, predictors = plan_for(basis, Predictors(x), None, None, None)
     aligned = shapes.align(predictors)
     backend, plan = choose_for(plan, [values.array for values in aligned.all])
-    readings = [backend.encode(shapes.with_a_row(values), aligned.batch) for values in aligned.predictors]
-    design = plan.bind([reading.unit for reading in readings], Unit(backend.dtype), bool(intercept))
-    matrix = _run(backend, _raw_columns, (design, readings), aligned.batch, (aligned.rows + 1) * design.spec.size)
+    inputs = [backend.encode(shapes.with_a_row(values), aligned.batch) for values in aligned.predictors]
+    design = plan.bind([encoded.unit for encoded in inputs], Unit(backend.dtype), bool(intercept))
+    matrix = _run(backend, _raw_columns, (design, inputs), aligned.batch, (aligned.rows + 1) * design.spec.size)
     return matrix[..., : aligned.rows, :]
 
 
@@ -56,8 +56,8 @@ def _on_matrices(kernel: Callable[..., PyTree], X: UserData, y: UserData, w: Use
         raise ValueError(f"w has shape {w.array.shape}, but needs one value for each of X's {width} columns")
     given = [shapes.with_a_row(values, 0) for values in aligned.all] + ([w.holding(w.array[..., None])] if w else [])
     backend = choose([values.array for values in given])
-    readings = [backend.encode(values, aligned.batch) for values in given]
-    return _run(backend, kernel, readings, aligned.batch, (aligned.rows + aligned.width) * aligned.width)
+    inputs = [backend.encode(values, aligned.batch) for values in given]
+    return _run(backend, kernel, inputs, aligned.batch, (aligned.rows + aligned.width) * aligned.width)
 
 
 def _run(backend: Backend, kernel: Callable[..., PyTree], inputs: PyTree, batch: tuple[int, ...], size: int) -> PyTree:
@@ -69,7 +69,7 @@ def _raw_columns(design: Design, predictors: list[EncodedArray]) -> Array:
     predictors = transpose(predictors)
     outputs = [output.values.high for output in apply_transforms(design, predictors, with_sizes=False)]
     atoms = [atom.numbers() for atom in atoms_of(design.spec, predictors, outputs, widest=design.spec.size)]
-    one = jnp.ones(np.broadcast_shapes(*(reading.values.shape for reading in predictors)), design.spec.dtype)
+    one = jnp.ones(np.broadcast_shapes(*(encoded.values.shape for encoded in predictors)), design.spec.dtype)
     monomials = [()] * design.spec.intercept + list(design.spec.columns)
     return jnp.stack([reduce(jnp.multiply, (atoms[a] for a in monomial), one)[:, 0] for monomial in monomials], -1)
 

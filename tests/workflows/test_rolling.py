@@ -11,8 +11,8 @@ import pytest
 import manyfit as mf
 from manyfit import Status, tuning
 from manyfit.layouts import segments
+from manyfit.results.deferred import Deferred
 from manyfit.solvers.qr.solve import QR
-from manyfit.workflows import moving
 from tests.checks import assert_close, assert_keeps_promise, flagged, powers
 
 ROWS = 256
@@ -150,9 +150,9 @@ def test_merged_windows_in_doubt_agree_with_separate_fits(monkeypatch, rng, wind
 
 
 def test_near_perfect_expanding_windows_read_each_row_a_few_times(monkeypatch, rng):
-    summarise, read = segments.accumulate_exactly, []
+    accumulate, read = segments.accumulate_exactly, []
     monkeypatch.setattr(
-        segments, "accumulate_exactly", lambda *given: read.append(given[3].sizes.sum()) or summarise(*given)
+        segments, "accumulate_exactly", lambda *given: read.append(given[3].sizes.sum()) or accumulate(*given)
     )
     monkeypatch.setattr(QR, "kernel", None)
     x = 1.7e9 + 60.0 * rng.integers(1, 4, (3, 3000)).cumsum(-1)
@@ -178,7 +178,7 @@ def test_deferred_statistics_are_those_of_the_rows_as_they_were(rng, deferring):
         wanted, fit = mf.fit(x[-47:], y[-47:], axis=0), mf.rolling(x, y, window=47, axis=0)
     x[:], data = np.nan, weakref.ref(x.base)
     del x, y
-    assert data() is None and isinstance(fit._at_hand, moving.Deferred)
+    assert data() is None and isinstance(fit._at_hand, Deferred)
     assert_close(fit.coef[70, 0], [0, 3], 1e-10, 1e-14)
     with ThreadPoolExecutor(2) as pool:
         stderr, stored = (task.result() for task in [pool.submit(lambda: fit.stderr), pool.submit(pickle.dumps, fit)])

@@ -44,17 +44,15 @@ def designs(fits: int, rows: int, columns: int) -> Workload:
     """A design matrix for each fit."""
     rng = np.random.default_rng(0)
     X = rng.normal(size=(fits, rows, columns))
-    return Workload(
-        (X, (X @ rng.normal(size=(fits, columns, 1)))[..., 0] + rng.normal(size=(fits, rows))),
-        lambda X, y, **options: lstsq(X, y, **options).coef,
-        [
-            Peer("NumPy normal equations", peers.normal_equations),
-            Peer("jit(vmap(cholesky))", peers.mapped(peers.cholesky), on_device=True),
-            Peer("PyTorch normal equations", peers.in_torch(True), needs="torch", on_device=True),
-            Peer("scipy.linalg.lstsq", peers.scipy_lstsq, True, "scipy"),
-            Peer("torch.linalg.lstsq", peers.in_torch(False), True, "torch", on_device=True),
-        ],
-    )
+    arrays = (X, (X @ rng.normal(size=(fits, columns, 1)))[..., 0] + rng.normal(size=(fits, rows)))
+    rivals = [
+        Peer("NumPy normal equations", peers.normal_equations),
+        Peer("jit(vmap(cholesky))", peers.mapped(peers.cholesky), on_device=True),
+        Peer("PyTorch normal equations", peers.in_torch(True), needs="torch", on_device=True),
+        Peer("scipy.linalg.lstsq", peers.scipy_lstsq, True, "scipy"),
+        Peer("torch.linalg.lstsq", peers.in_torch(False), True, "torch", on_device=True),
+    ]
+    return Workload(arrays, lambda X, y, **options: lstsq(X, y, **options).coef, rivals)
 
 
 def curves(fits: int, rows: int, degree: int) -> Workload:
@@ -62,42 +60,34 @@ def curves(fits: int, rows: int, degree: int) -> Workload:
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, (fits, rows))
     in_jax = peers.mapped(lambda x, y: peers.cholesky(jnp.vander(x, degree + 1, increasing=True), y))
-    return Workload(
-        (x, np.sin(2 * x) + 0.1 * rng.normal(size=x.shape)),
-        partial(_polynomial, degree),
-        [
-            Peer("NumPy power sums", partial(peers.power_sums, degree=degree)),
-            Peer("jit(vmap(cholesky))", in_jax, on_device=True),
-            Peer("scipy.linalg.lstsq", lambda x, y: peers.scipy_lstsq(polyvander(x, degree), y), True, "scipy"),
-        ],
-    )
+    rivals = [
+        Peer("NumPy power sums", partial(peers.power_sums, degree=degree)),
+        Peer("jit(vmap(cholesky))", in_jax, on_device=True),
+        Peer("scipy.linalg.lstsq", lambda x, y: peers.scipy_lstsq(polyvander(x, degree), y), True, "scipy"),
+    ]
+    return Workload((x, np.sin(2 * x) + 0.1 * rng.normal(size=x.shape)), partial(_polynomial, degree), rivals)
 
 
 def shared(fits: int, rows: int, degree: int) -> Workload:
     """Many series over one x."""
     x = np.linspace(-1, 1, rows)
-    return Workload(
-        (x, np.sin(2 * x) + np.random.default_rng(0).normal(size=(fits, rows))),
-        partial(_polynomial, degree),
-        [
-            Peer("NumPy pinv", lambda x, y: y @ np.linalg.pinv(polyvander(x, degree)).T),
-            Peer("NumPy polyfit", lambda x, y: polyfit(x, y.T, degree).T, True),
-        ],
-    )
+    arrays = (x, np.sin(2 * x) + np.random.default_rng(0).normal(size=(fits, rows)))
+    rivals = [
+        Peer("NumPy pinv", lambda x, y: y @ np.linalg.pinv(polyvander(x, degree)).T),
+        Peer("NumPy polyfit", lambda x, y: polyfit(x, y.T, degree).T, True),
+    ]
+    return Workload(arrays, partial(_polynomial, degree), rivals)
 
 
 def gaps(fits: int, rows: int, degree: int) -> Workload:
     """Many series over one x, each lacking its own tenth of the values."""
     x, y = shared(fits, rows, degree).arrays
     y[np.random.default_rng(1).random(y.shape) < 0.1] = np.nan
-    return Workload(
-        (x, y),
-        partial(_polynomial, degree),
-        [
-            Peer("NumPy masked products", lambda x, y: peers.masked_products(polyvander(x, degree), y)),
-            Peer("xarray polyfit", partial(peers.xarray_polyfit, degree=degree), True, "xarray"),
-        ],
-    )
+    rivals = [
+        Peer("NumPy masked products", lambda x, y: peers.masked_products(polyvander(x, degree), y)),
+        Peer("xarray polyfit", partial(peers.xarray_polyfit, degree=degree), True, "xarray"),
+    ]
+    return Workload((x, y), partial(_polynomial, degree), rivals)
 
 
 def groups(fits: int, rows: int, columns: int) -> Workload:
@@ -148,14 +138,12 @@ def descent(fits: int, rows: int, columns: int, steps: int = 500, step: float = 
     def by_autodiff(X: jax.Array, y: jax.Array) -> jax.Array:
         return walk(jax.grad(lambda w: jnp.mean((X @ w - y) ** 2)), X)
 
-    return Workload(
-        designs(fits, rows, columns).arrays,
-        lambda X, y, solver=None, **options: lstsq(X, y, solver=plain, **options).coef,
-        [
-            Peer("jit(vmap) on XᵀX", peers.mapped(on_cross_products), on_device=True),
-            Peer("jit(vmap) of jax.grad", peers.mapped(by_autodiff), True, on_device=True),
-        ],
-    )
+    arrays = designs(fits, rows, columns).arrays
+    rivals = [
+        Peer("jit(vmap) on XᵀX", peers.mapped(on_cross_products), on_device=True),
+        Peer("jit(vmap) of jax.grad", peers.mapped(by_autodiff), True, on_device=True),
+    ]
+    return Workload(arrays, lambda X, y, solver=None, **options: lstsq(X, y, solver=plain, **options).coef, rivals)
 
 
 def _polynomial(degree: int, x: UserData, y: UserData, **options: Unpack[Options]) -> AnyArray:

@@ -29,9 +29,8 @@ def by_sums(columns: Mapping[str, np.ndarray], responses: Collection[str], rows:
             is_sum = abs(np.nansum(values) - 2 * values[row]) < ROUNDING * abs(values[row])
         return int(np.count_nonzero(abs(values) > 0)) - 1 if is_sum else 0
 
-    counts = {row: {name: terms(values, row) for name, values in numbers.items()} for row in rows}
-    return [
-        row
-        for row, count in counts.items()
-        if min(count.values(), default=0) >= 2 or any(count.get(name, 0) >= 3 for name in responses)
-    ]
+    def adds_up(row: int) -> bool:
+        counts = {name: terms(values, row) for name, values in numbers.items()}
+        return min(counts.values(), default=0) >= 2 or any(counts.get(name, 0) >= 3 for name in responses)
+
+    return list(filter(adds_up, dict.fromkeys(rows)))

@@ -44,10 +44,8 @@ class Keys:
         return {as_label(key): k for k, key in enumerate(self.array)}
 
     def __getitem__(self, index: np.ndarray) -> Keys:
-        return Keys(
-            {name: part[index] for name, part in self.parts.items()},
-            {name: columns.taken(column, index) for name, column in self.as_given.items()},
-        )
+        as_given = {name: columns.taken(column, index) for name, column in self.as_given.items()}
+        return Keys({name: part[index] for name, part in self.parts.items()}, as_given)
 
     def find(self, by: UserData) -> np.ndarray:
         """Each row's place among these keys, or -1."""

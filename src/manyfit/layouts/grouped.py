@@ -24,7 +24,7 @@ from manyfit.runtime.cutting import power_of_two
 from manyfit.runtime.operands import Operand
 from manyfit.solvers.solution import Solution
 from manyfit.solvers.stage import ExactStage, Method
-from manyfit.types import Index, Kernel, PyTree
+from manyfit.types import AnyArray, Index, Kernel, PyTree
 
 LANE = 40  # A group of more than a `RUN` is spread at random over lines that get about this many, and so seldom a run.
 MOST_SPAN_ROWS = 2**24  # Rows are counted in floats, and float32 counts no further.
@@ -69,9 +69,7 @@ class Grouped(Ragged):
             means[:count, k] = mean if encoded is None else encoded.representable(mean)
         return nobs, invalid, means, spares
 
-    def _second_pass(
-        self, means: np.ndarray, spares: Sequence[np.ndarray]
-    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+    def _second_pass(self, means: np.ndarray, spares: Sequence[Index]) -> tuple[np.ndarray, AnyArray, np.ndarray]:
         """The products, any sum of the logarithms of the weights, and the sizes, as `Moments` has them."""
         (places, end), count, is_weighted = self._products, self.fits, self.rows.weights is not None
         wanted = np.r_[places, end : end + is_weighted + sum(step.width for step in self.design.steps)]

@@ -41,11 +41,9 @@ def on_exact_moments(spec: ColumnSpec, kernel: Kernel, arguments: tuple[PyTree, 
     return Task(kernel, arguments, fit_bytes, True, lanes=lanes_for(spec.size, tuning.EXACT_LANES))
 
 
-def solve_exactly(
-    backend: Backend, spec: ColumnSpec, moments: Moments, stage: ExactStage, penalty: Penalty
-) -> Solution:
-    fits = len(moments.nobs)
-    task = on_exact_moments(spec, run_stage, (spec, backend.for_each_fit(moments, fits), stage, penalty))
+def solve_exactly(backend: Backend, spec: ColumnSpec, sums: Moments, stage: ExactStage, penalty: Penalty) -> Solution:
+    fits = len(sums.nobs)
+    task = on_exact_moments(spec, run_stage, (spec, backend.for_each_fit(sums, fits), stage, penalty))
     return backend.map([task._replace(title=stage.title)], fits)
 
 
@@ -57,9 +55,8 @@ def exactly_about_means(
 
     def first_of(segments: Members, length: int, _: Index) -> FirstMoments:
         fit_bytes = spec.dtype.itemsize * (spec.size + 1) * length
-        task = Task(
-            first_moments, (design, segments.padded(rows, length), ops), fit_bytes, True, title="Finding origins"
-        )
+        arguments = design, segments.padded(rows, length), ops
+        task = Task(first_moments, arguments, fit_bytes, True, title="Finding origins")
         return backend.map([task], len(segments))._replace(peak=None)
 
     first = _over_segments(members, segment, first_of, max(1, tuning.SEGMENTS_BYTES // (8 * (spec.size + 1))))

@@ -99,11 +99,8 @@ def _factors(
         error += info.eps * where(rounded, magnitude + where([not a.reads_all_digits for a in atoms], size))
 
     one = jnp.ones((1, len(used)), spec.dtype)
-    factors, error = jax.tree.map(
-        lambda part, last: jnp.where(used, jnp.concatenate([part, last]), 0),
-        (Sized(values, size), error),
-        (Sized(Twofold.of(one), 0 * one), 0 * one),
-    )
+    of_atoms, of_constant = (Sized(values, size), error), (Sized(Twofold.of(one), 0 * one), 0 * one)
+    factors, error = jax.tree.map(lambda *parts: jnp.where(used, jnp.concatenate(parts), 0), of_atoms, of_constant)
     return factors, error, _origins(spec, origin)[:, None]
 
 

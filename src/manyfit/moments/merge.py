@@ -4,7 +4,6 @@ Each part is moved to the common means, and the parts are then added: the pairwi
 LeVeque (1983), for columns that are products too. `exact.py` takes the same steps in twice the precision.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -16,7 +15,7 @@ from manyfit.arithmetic.stacked import barrier, inner, per_row
 from manyfit.arithmetic.sums import triangle_of
 from manyfit.bases.column_spec import ColumnSpec
 from manyfit.moments.moments import Moments
-from manyfit.types import AnyArray
+from manyfit.types import AnyArray, Kernel
 
 
 def merge(spec: ColumnSpec, parts: Moments, decay: Array | None) -> Moments:
@@ -51,9 +50,7 @@ def common_means(spec: ColumnSpec, origins: Array, weights: Array) -> Array:
     return barrier(jnp.where(is_whole > 0, means.round(), means))
 
 
-def column_change(
-    spec: ColumnSpec, expansion_at: Callable[[AnyArray], AnyArray], old: AnyArray, new: AnyArray
-) -> AnyArray:
+def column_change(spec: ColumnSpec, expansion_at: Kernel, old: AnyArray, new: AnyArray) -> AnyArray:
     """What the columns in `spec.expansion.rows` add to each one, (rows, size, ...), for origins of (atoms, ...)."""
     for_fits = (..., *[None] * (jax.tree.leaves(old)[0].ndim - 1))
     change = expansion_at(new - old) - np.eye(spec.size, dtype=spec.dtype)[spec.expansion.rows][for_fits]

@@ -23,9 +23,8 @@ def draw(
         axes.fill_between(places, low, high, color=color, alpha=0.15, linewidth=0)
     if (best >= 0).any():
         chosen = "chosen" if len(best) == 1 else "most often chosen"
-        lines.append(
-            panel.axvline(int(np.bincount(best[best >= 0]).argmax()), color="0.4", linestyle=":", label=chosen)
-        )
+        favourite = int(np.bincount(best[best >= 0]).argmax())
+        lines.append(panel.axvline(favourite, color="0.4", linestyle=":", label=chosen))
     if (train > 0).any():
         panel.set_yscale("log")
     long = sum(map(len, labels)) > 60

@@ -139,9 +139,8 @@ def _test_one(
     stack = join([stack[:, :-1] * kept.astype(matrix.dtype), (estimate - value)[:, None]], 1)
     stack, metric = scaled(stack, -exponent_of(along)[:, None]), jnp.append(kept, False).astype(matrix.dtype)
     if len(matrix) > 1:
-        stack = lax.fori_loop(
-            0, 3, lambda _, rows: gram_schmidt.sweep(rows, metric, metric, independent, 0).stack, stack
-        )
+        sweep = partial(gram_schmidt.sweep, metric=metric, noise=metric, eligible=independent, cutoff=0)
+        stack = lax.fori_loop(0, 3, lambda _, rows: sweep(rows).stack, stack)
     squares = (stack.high**2 * metric).sum(1, keepdims=True)
     rows = jnp.where(independent[:, None], stack.high, 0) / jnp.sqrt(jnp.where(squares > 0, squares, 1))
     directions, gaps = rows[:, :-1], rows[:, -1]

@@ -137,4 +137,4 @@ def _kept(curve: Curve) -> Array:
 
 def _nothing_of(inputs: Inputs, columns: list[Array]) -> Array | int:
     """Zeros that give a model with no columns the shape of its predictors, and their gaps."""
-    return 0 if columns else sum(0 * reading.rounded()[:, :1] for reading in inputs.predictors)
+    return 0 if columns else sum(0 * encoded.rounded()[:, :1] for encoded in inputs.predictors)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
@@ -23,7 +23,7 @@ from manyfit.results.model import ROW, require_calendar
 from manyfit.runtime.backend import Backend, Task
 from manyfit.runtime.choice import choose_for
 from manyfit.status import Status
-from manyfit.types import AnyArray, Index, UserData
+from manyfit.types import AnyArray, Index, PyTree, UserData
 
 if TYPE_CHECKING:
     from manyfit.results.fit import Fit
@@ -143,7 +143,7 @@ def _row_by_row(fit: "Fit", kernel: Kernel, reach: AnyArray, aligned: Aligned, o
     if not batch[0]:
         return [np.full(every_row, np.nan)] * (1 if reach is None else 2)
 
-    def of_group(backend: Backend, array: Any, rank: int) -> Any:
+    def of_group(backend: Backend, array: AnyArray, rank: int) -> PyTree:
         return backend.gather(array, batch, rank, np.maximum(owners, 0))
 
     results = _run(fit, kernel, reach, aligned, of_group)

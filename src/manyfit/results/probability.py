@@ -71,9 +71,8 @@ def _elementwise(kernel: Callable[..., jax.Array], dtype: np.dtype, *arguments: 
     backend, shape = choose(arguments, dtype), np.broadcast_shapes(*map(np.shape, arguments))
     arrays = [array if isinstance(array, jax.Array) else np.asarray(array, dtype) for array in arguments]
     if backend.is_eager:
-        flat = for_each_fit(
-            tuple(np.broadcast_to(np.asarray(a, dtype), shape).flatten() for a in arrays), math.prod(shape)
-        )
+        columns = tuple(np.broadcast_to(np.asarray(array, dtype), shape).flatten() for array in arrays)
+        flat = for_each_fit(columns, math.prod(shape))
     else:
         flat = tuple(backend.operand(array.astype(dtype), shape, 0) for array in arrays)
     task = Task(kernel, flat, 64, lanes=256, slowness=2)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
 import jax
@@ -49,6 +49,7 @@ class Backend(Protocol):
 
     def precision(self) -> AbstractContextManager[object]:
         """A context in which JAX keeps the types that this back end computes in."""
+        return nullcontext()
 
     def ops(self, may_reorder: bool = False) -> Ops:
         """The sums over rows that suit the device."""

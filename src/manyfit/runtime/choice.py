@@ -17,7 +17,7 @@ from manyfit.runtime.chunked import Chunked
 from manyfit.runtime.traced import Traced, keeps_64_bits
 from manyfit.types import AnyArray
 
-Columns = TypeVar("Columns", Design, Plan)
+Columns = TypeVar("Columns", bound=Design | Plan)
 
 Devices: TypeAlias = Device | str | Sequence[Device | str] | None  # What `device=` takes.
 
@@ -65,9 +65,9 @@ def choose_for(
     if not design.transforms:
         return backend, design
     with backend.precision():
-        prepared = design.prepared(backend.dtype)
-    if backend.is_eager and _tracers(prepared):
-        return choose_for(design, [*arrays, *_tracers(prepared)], dtype, device)
+        prepared = cast(Columns, design.prepared(backend.dtype))
+    if backend.is_eager and (captured := _tracers(prepared)):
+        return choose_for(design, [*arrays, *captured], dtype, device)
     return backend, prepared
 
 

@@ -65,8 +65,9 @@ class Chunked(Backend):
     def gather(self, array: AnyArray, batch: Shape, rank: int, owners: Index) -> PyTree:
         array, others = np.asarray(array), prod(batch[1:])
         flat = self.operand(np.ascontiguousarray(array) if array.strides[0] else array, batch, rank)
-        index = (owners * others + np.arange(others)[:, None]).ravel() if isinstance(flat, Operand) else None
-        return flat if index is None else flat.selected(index)
+        if not isinstance(flat, Operand):
+            return flat
+        return flat.selected((owners * others + np.arange(others)[:, None]).ravel())
 
     def for_each_fit(self, arrays: PyTree, fits: int, *, share: bool = True) -> PyTree:
         return for_each_fit(arrays, fits, share=share)
@@ -106,8 +107,8 @@ class Chunked(Backend):
         operands = [leaf for leaf in flat[0][0] if isinstance(leaf, Operand)]
         if devices.is_accelerator(self.device):
             blocks, capacity = cutting.device_sizes(tasks, -(-fits // len(self.all_devices)), self.device)
-            # For each device, one thread transfers while the other computes.
-            chunks, workers = cutting.even_chunks(fits, capacity), 2 * len(self.all_devices)
+            chunks = [slice(start, min(start + capacity, fits)) for start in range(0, fits, capacity)]
+            workers = 2 * len(self.all_devices)  # For each device, one thread transfers while the other computes.
         else:
             blocks, capacity = cutting.cpu_sizes(tasks)
             workers = max(threads.cores(), len(self.all_devices))

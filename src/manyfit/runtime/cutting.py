@@ -58,10 +58,6 @@ def segment_sum_chunks(span: slice, capacity: int, block: int, operands: Sequenc
     return [slice(*pair) for pair in pairwise(edges)] or [span]
 
 
-def even_chunks(fits: int, size: int) -> list[slice]:
-    return [slice(start, min(start + size, fits)) for start in range(0, fits, size)]
-
-
 def cpu_chunks(fits: int, capacity: int, block: int, operands: list[Operand], cores: int, slowness: int) -> list[slice]:
     """Chunks that keep every core busy. What is copied for a chunk stays small, to be read from cache."""
     if 0 < fits <= block:

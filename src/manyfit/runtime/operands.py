@@ -288,10 +288,8 @@ def _place_of_fits(array: np.ndarray) -> int:
     """The number of leading core axes that step through memory further than the fits, axis 0, do."""
     if array.flags.c_contiguous or len(array) < 2 or not array.strides[0]:
         return 0
-    outer = [
-        size > 1 and abs(step) > abs(array.strides[0]) for size, step in zip(array.shape, array.strides, strict=True)
-    ]
-    return max((k for k, is_outer in enumerate(outer) if is_outer), default=0)
+    steps = [abs(step) * (size > 1) for size, step in zip(array.shape, array.strides, strict=True)]
+    return max((k for k, step in enumerate(steps) if step > steps[0]), default=0)
 
 
 def _flattened(array: np.ndarray, batch: Shape, core: Shape) -> np.ndarray:

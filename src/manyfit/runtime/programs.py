@@ -91,15 +91,13 @@ def compiled(signatures: tuple[Signature, ...], capacity: int, device: Device, x
 
 
 @lru_cache(maxsize=512)
-def _program(
-    signature: Signature, before: Packing | None, lanes: int, capacity: int, device: Device, x64: bool
-) -> Program:
+def _program(own: Signature, before: Packing | None, lanes: int, capacity: int, device: Device, x64: bool) -> Program:
     """Kept apart from its pipeline, since one solver serves any number of rows."""
     with jax.enable_x64(x64), standard_rules(), jax.disable_jit(False), jax.default_device(device):
-        traced, packing = trace(signature, before, lanes, capacity)
+        traced, packing = trace(own, before, lanes, capacity)
         lowered = traced.lower()
     options = dict(compiler_options.tuning()) if device.platform == "cpu" else {}
-    options |= compiler_options.REORDERING if signature.reorders else {}
+    options |= compiler_options.REORDERING if own.reorders else {}
     return Program(threads.compiler().submit(lowered.compile, options), packing, capacity, device)
 
 

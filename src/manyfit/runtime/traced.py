@@ -1,7 +1,6 @@
 """The back end for JAX arrays, where a whole call is one program: on accelerators, and in `jit`, `vmap` and `grad`."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from math import prod
@@ -117,9 +116,6 @@ class Traced(Backend):
     def call(self, function: Kernel, derivative: Kernel, *arguments: PyTree, fits: int) -> PyTree:
         with standard_rules():
             return shards.run(_differentiable(function, derivative, self.dtype), arguments, keeps_marks=True)
-
-    def precision(self) -> AbstractContextManager[None]:
-        return nullcontext()
 
 
 class _OnShard(Traced):

@@ -43,19 +43,19 @@ class Refinement(RowStage):
         return (solution.estimate.doubt > Doubt.NONE) & (solution.estimate.doubt <= self.most)
 
     def may_reorder(self, spec: ColumnSpec) -> bool:
-        return not adds_exactly(spec)
+        return not _adds_exactly(spec)
 
     def __call__(self, design: Design, rows: Rows, before: Solution, ops: Ops) -> Estimate:
-        return refine(design, rows, before, ops)
+        return _refine(design, rows, before, ops)
 
 
-def adds_exactly(spec: ColumnSpec) -> bool:
+def _adds_exactly(spec: ColumnSpec) -> bool:
     """Over many columns, plain sums would err too much to vouch for a coefficient near zero."""
     return spec.size > RUN
 
 
 def _residuals(spec: ColumnSpec, centred: Array, columns: list[Array], working: Array) -> Array:
-    if not adds_exactly(spec):
+    if not _adds_exactly(spec):
         return centred - combine(columns, working)
     shape = jnp.broadcast_shapes(centred.shape, *(column[:, :1].shape for column in columns))
     pieces = [jnp.broadcast_to(column, (shape[0], column.shape[1], shape[2])) for column in columns]
@@ -63,7 +63,7 @@ def _residuals(spec: ColumnSpec, centred: Array, columns: list[Array], working: 
     return (exact_row_sum(barrier(terms))[:, None] + centred - working[:, :1, None]).high
 
 
-def refine(design: Design, rows: Rows, solution: Solution, ops: Ops) -> Estimate:
+def _refine(design: Design, rows: Rows, solution: Solution, ops: Ops) -> Estimate:
     """A fit that this cannot settle is left in doubt of its digits."""
     spec, rows = design.spec, rows.transposed(widest=tuning.UNROLLED_COLUMNS)
     tolerances, roundoff, used = tolerances_for(spec.dtype), epsilon(spec.dtype) / 2, row_mask(rows)
@@ -104,7 +104,7 @@ def refine(design: Design, rows: Rows, solution: Solution, ops: Ops) -> Estimate
 
     column_error = 0 if factorization.column_error is None else factorization.column_error
     fitted = weighted.shifted if spec.intercept else weighted_y
-    additions = 0 if adds_exactly(spec) else spec.size
+    additions = 0 if _adds_exactly(spec) else spec.size
     # How far rounding moves the residuals: a shift and a product for each term, and additions that err at random.
     moved = (2 + additions**0.5) * roundoff * weighted.terms + column_error * fitted
     if spec.response.error:

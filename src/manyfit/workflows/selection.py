@@ -1,4 +1,4 @@
-"""Choosing, for each series, the best of several models."""
+"""Choosing, for each series, the best of several models: by a criterion, or by their errors on held-out rows."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,18 +19,18 @@ from manyfit.inputs.predictors import Predictors
 from manyfit.learning import plan_for
 from manyfit.plots import selection as plots
 from manyfit.plots.panels import Panels
-from manyfit.results import internals, prediction
+from manyfit.results import curves, internals, prediction
 from manyfit.results.fit import Fit
 from manyfit.results.prediction import Data
 from manyfit.status import Status, warn_of_failures
 from manyfit.tables import lines_of
 from manyfit.types import AnyArray, UserData
-from manyfit.workflows import validation
 from manyfit.workflows.folds import Forward, KFold
-from manyfit.workflows.validation import as_laid_out
+from manyfit.workflows.series import Along, Within
 
 CRITERIA = {"loo": "leave-one-out", "aic": "AIC", "bic": "BIC"}
 TIE = 1e-9  # Scores this close, relatively, may differ by rounding alone; the earlier candidate then wins.
+FitAll = Callable[[np.ndarray], list[Fit]]  # Fits every candidate under the given weights.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -107,7 +107,7 @@ def select(
     groups = options["by"] = None if options.get("by") is None else Groups.of(options["by"])
 
     def plans_under(weights: UserData) -> list[tuple[Plan, list[Values]]]:
-        weights = None if weights is None else as_values(as_laid_out(weights, axis), "weights")
+        weights = None if weights is None else as_values(_as_laid_out(weights, axis), "weights")
         plans = [None if _is_mean(b) else plan_for(b, given, observed, weights, axis, groups) for b in bases]
         # The mean names no predictor, so it takes its rows from a candidate that does.
         other, inputs = next(filter(None, plans), None) or plan_for(bases[0], given, observed, weights, axis, groups)
@@ -127,15 +127,17 @@ def select(
     models = [(plan, {**options, "ridge": ridge}) for plan in plans for ridge in penalties]
 
     def fit_all(weights: UserData) -> list[Fit]:
-        return [fit_quietly(x, y, basis, **{**given, "weights": as_laid_out(weights, axis)}) for basis, given in models]
+        return [
+            fit_quietly(x, y, basis, **{**given, "weights": _as_laid_out(weights, axis)}) for basis, given in models
+        ]
 
-    fits, data = fit_all(weights), Data(x, y, as_laid_out(weights, axis), groups)
+    fits, data = fit_all(weights), Data(x, y, _as_laid_out(weights, axis), groups)
     if criterion in ("aic", "bic"):
         scores = [getattr(fit, str(criterion)) for fit in fits]
     elif isinstance(criterion, str):
-        scores = [validation.leave_one_out(fit, data, complete) for fit in fits]
+        scores = [_leave_one_out(fit, data, complete) for fit in fits]
     else:
-        scores = validation.held_out(criterion, fit_all, data, complete, axis)
+        scores = _held_out(criterion, fit_all, data, complete, axis)
 
     status = np.stack([fit.status for fit in fits], -1)
     table = np.where((status == Status.OK) | (status == Status.RANK_DEFICIENT), np.stack(scores, -1), np.nan)
@@ -180,3 +182,51 @@ def _label(plan: Plan, ridge: float | None, name_the_basis: bool) -> str:
     names = [column.name for column in plan.columns]
     basis = "mean" if not names else " + ".join(names) if len(names) < 3 else f"{names[0]} … {names[-1]}"
     return basis if ridge is None else f"{basis}, " * name_the_basis + f"ridge {ridge:.3g}"
+
+
+def _leave_one_out(fit: Fit, data: Data, complete: np.ndarray) -> np.ndarray:
+    errors = np.asarray(prediction.apply(fit, curves.leave_one_out, data)[0])
+    if (groups := data.by) is not None:  # For groups the kernel gives an error for each row, still to be averaged.
+        series, weights = Within(groups.codes, len(groups)), _usable_weights(data, complete, None)
+        with np.errstate(all="ignore"):
+            errors = series.total(np.where(weights != 0, weights * errors, 0)) / series.total(weights)
+    return np.where((np.asarray(fit.rss) == 0) & np.isfinite(errors), 0, errors)  # Perfect fits tie.
+
+
+def _held_out(
+    folds: KFold | Forward, fit_all: FitAll, data: Data, complete: np.ndarray, axis: int | None
+) -> list[np.ndarray]:
+    """Each candidate's mean squared error over all the held-out rows."""
+    series = Along(-1 if axis is None else axis) if data.by is None else Within(data.by.codes, len(data.by))
+    weights = _usable_weights(data, complete, axis)
+    position, count = series.running_count(weights != 0) - 1, series.in_rows(series.total(weights != 0))
+
+    def squares(fit: Fit, scored: np.ndarray) -> np.ndarray:
+        # As weights, `scored` lets the other rows hold levels that this fold has not seen.
+        (residuals,) = prediction.apply(fit, curves.fitted, data._replace(weights=_as_laid_out(scored, axis)))
+        total = series.total(scored * np.where(scored != 0, residuals, 0) ** 2)
+        return np.where(np.isin(fit.status, [Status.NOT_CONVERGED, Status.INACCURATE]), np.nan, total)
+
+    errors, total = [], np.zeros(())
+    with np.errstate(all="ignore"):
+        for train, tested in folds.splits(position, count):
+            scored = np.where(tested, weights, 0)
+            total = total + series.total(scored)
+            errors.append([squares(fit, scored) for fit in fit_all(np.where(train, weights, 0))])
+        return list(np.sum(errors, 0) / total)
+
+
+def _usable_weights(data: Data, complete: np.ndarray, axis: int | None) -> np.ndarray:
+    """Zero for the rows that are not in use. `complete` marks those that have every predictor."""
+    observed = np.asarray(as_floats(data.y, "y"))
+    weights = 1.0 if data.weights is None else np.asarray(as_floats(data.weights, "weights", like=observed, axis=axis))
+    gaps = np.isnan(observed)
+    return np.where(complete & (weights == weights) & (~gaps if gaps.any() else True), weights, 0)
+
+
+def _as_laid_out(weights: UserData, axis: int | None) -> UserData:
+    """Weights that were set along `axis` for arithmetic, as one series again if that is all they are."""
+    if not isinstance(weights, np.ndarray):
+        return weights
+    rows = weights.shape[-1 if axis is None or weights.ndim == 1 else axis]
+    return weights.ravel() if weights.size == rows else weights

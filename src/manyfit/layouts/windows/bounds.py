@@ -139,7 +139,9 @@ class Windows:
         heads.ravel()[slots], tails.ravel()[slots] = cores[0][tile] - starts, stops - cores[1][tile]
 
         series = int(self.edges[-1]) // max(len(place), 1)
-        members = Members(_repeated(cores[0], series, len(place)), _repeated(cores[1], series, len(place)), decay=self.decay)
+        members = Members(
+            _repeated(cores[0], series, len(place)), _repeated(cores[1], series, len(place)), decay=self.decay
+        )
         reach, slots = np.tile(cores[0] - starts[first], series), _repeated(slots, series, heads.size)
         return Tiles(width, members, reach, slots, np.tile(heads, (series, 1)), np.tile(tails, (series, 1)))
 

@@ -6,7 +6,6 @@ window is EMPTY, and any row or place will do for it.
 
 from functools import cached_property
 from math import prod
-from typing import Protocol
 
 import jax
 import numpy as np
@@ -18,40 +17,15 @@ from manyfit.status import Status
 from manyfit.types import Index, PyTree, Shape
 
 
-class Results(Protocol):
-    placement: Placement | None  # Where each slot's result goes, unless it stays.
-
-    def row_of(self, results: Index, /) -> Index: ...
-
-    def row_of_slot(self, slots: Index, /) -> Index: ...
-
-    def place_of(self, results: Index, /) -> Index: ...
-
-    def tile_of(self, results: np.ndarray) -> np.ndarray: ...
-
-    def of_tiles(self, tiles: np.ndarray) -> np.ndarray:
-        """The results of their windows, in rising order."""
-
-    def blank_spare(self, answers: PyTree) -> None:
-        """Mark the results that have no window, in a tree of arrays that has a `status`."""
-
-    def shaped(self, arrays: PyTree) -> PyTree:
-        """Laid out as the rows are."""
-
-
-def results_for(tiles: Tiles, order: np.ndarray | None, shape: Shape) -> Results:
-    return _InSlots(tiles, shape) if tiles.slots is None else _InRows(tiles.width, tiles.slots, order, shape)
-
-
-class _InSlots:
+class InSlots:
     """Where each series is a line of the batch, the results stay in their slots. A view leaves spare ones out."""
 
     def __init__(self, tiles: Tiles, shape: Shape) -> None:
         self.width, self.shape = tiles.width, shape
-        self.placement: Placement | None = None
+        self.placement = None  # Where each slot's result goes, unless it stays.
         self.length = max(-(-shape[-1] // tiles.width), 1) * tiles.width  # A series has whole tiles, and at least one.
 
-    def row_of(self, results: Index, /) -> Index:
+    def row_of(self, results: Index) -> Index:
         series, row = np.divmod(results, self.length)
         return series * self.shape[-1] + np.minimum(row, self.shape[-1] - 1)
 
@@ -61,27 +35,29 @@ class _InSlots:
         return results // self.width
 
     def of_tiles(self, tiles: np.ndarray) -> np.ndarray:
+        """The results of these tiles' windows, in rising order."""
         return _slots_of(tiles, self.width)
 
     def blank_spare(self, answers: PyTree) -> None:
-        """Just enough to keep the later stages from taking them."""
+        """Mark the results that have no window, in a tree that has a `status`, so that no later stage takes them."""
         spare = (np.arange(0, len(answers.status), self.length)[:, None] + np.r_[self.shape[-1] : self.length]).ravel()
         answers.status[spare] = Status.EMPTY
         if isinstance(answers, Solution):
             answers.estimate.doubt[spare], answers.estimate.residual_norm[spare] = Doubt.NONE, np.nan
 
     def shaped(self, arrays: PyTree) -> PyTree:
+        """Laid out as the rows are."""
         *series, rows = self.shape
         kept = (*[slice(None)] * len(series), slice(rows))
         return jax.tree.map(lambda array: array.reshape(*series, self.length, *array.shape[1:])[kept], arrays)
 
 
-class _InRows:
-    """Each result is written straight to its row."""
+class InRows:
+    """Each result is written straight to its row. The methods mean what they do in `InSlots`."""
 
     def __init__(self, width: int, slots: np.ndarray, order: np.ndarray | None, shape: Shape) -> None:
         self.width, self.slots, self.order, self.shape = width, slots, order, shape
-        self.placement: Placement | None = Placement(slots, order, prod(shape))
+        self.placement = Placement(slots, order, prod(shape))
 
     def row_of(self, results: np.ndarray) -> np.ndarray:
         return results

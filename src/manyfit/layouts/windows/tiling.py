@@ -22,7 +22,7 @@ from manyfit.layouts.ragged import Ragged
 from manyfit.layouts.ranges import Ranges
 from manyfit.layouts.source import Source
 from manyfit.layouts.windows.bounds import Tiles, Windows
-from manyfit.layouts.windows.slots import Results, results_for
+from manyfit.layouts.windows.slots import InRows, InSlots
 from manyfit.moments import sliding
 from manyfit.moments.accumulate import accumulate
 from manyfit.moments.moments import Moments
@@ -53,7 +53,7 @@ class Windowed(Ragged):
     windows: Windows
     least: Least
     tiles: Tiles
-    results: Results
+    results: InSlots | InRows
     cores: Moments
     among: Index | None = None
 
@@ -129,7 +129,8 @@ def windowed(whole: Source, windows: Windows, least_rows: int, shape: Shape) -> 
     tiles = windows.tiles(min(widest, cutting.power_of_two(int(2 * (windows.typical_size() + 1) / 3))))
     lightest = windows.decay and np.asarray(windows.decay.heaviest * 2.0 ** -far_age(backend.dtype), backend.dtype)
     cores = _ranges(whole, windows).nodes(tiles.cores, apart=tiles.width)
-    results, least = results_for(tiles, windows.order, shape), Least(np.int32(least_rows), lightest)
+    results = InSlots(tiles, shape) if tiles.slots is None else InRows(tiles.width, tiles.slots, windows.order, shape)
+    least = Least(np.int32(least_rows), lightest)
     fits = results.placement.size if results.placement else len(cores.nobs) * tiles.width
     return Windowed(backend, design, whole.rows, whole.penalty, fits, windows, least, tiles, results, cores)
 

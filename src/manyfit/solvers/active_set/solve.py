@@ -149,10 +149,8 @@ class _Residuals(RowStage):
     def __call__(self, design: Design, rows: Rows, before: Solution, ops: Ops) -> Estimate:
         fitted = FittedRows.of(design, rows, before)
         centred, values = barrier((fitted.centred(), fitted.fitted()))
-        residual, y, spread, terms = (
-            jnp.sqrt(total(fitted.mask.weigh(value * value)))
-            for value in (centred - values, fitted.y.numbers(), centred, abs(centred) + abs(values))
-        )
+        parts = centred - values, fitted.y.numbers(), centred, abs(centred) + abs(values)
+        residual, y, spread, terms = (jnp.sqrt(total(fitted.mask.weigh(part * part))) for part in parts)
         y *= design.spec.response.relative_precision
         # The coefficients come from plain cross-products, whose error the residuals carry.
         is_perfect = is_rounding(residual, y, terms, spread, SUM_ERROR * epsilon(y.dtype) / 2 * terms)
@@ -169,12 +167,9 @@ class _OpenCoefficients(QR):
         """A coefficient is open if the columns do not determine it, and the active-set method finds it tied as well."""
         own, factorization, xp = before.estimate, new.factorization, before.estimate.coef.__array_namespace__()
         is_open = xp.isnan(before.factorization.unit_stderr) & xp.isnan(factorization.unit_stderr)
-        own = own._replace(
-            coef=xp.where(is_open, np.nan, own.coef),
-            total_norm=new.estimate.total_norm,  # Only QR knows whether the columns span a constant.
-            status=either(is_open.any(-1), new.estimate.status, own.status),
-            doubt=new.estimate.doubt,
-        )
+        coef, status = xp.where(is_open, np.nan, own.coef), either(is_open.any(-1), new.status, own.status)
+        # Only QR knows whether the columns span a constant, which the total norm depends on.
+        own = own._replace(coef=coef, total_norm=new.estimate.total_norm, status=status, doubt=new.estimate.doubt)
         # A unique minimum predicts everywhere, so it keeps no null directions to rule predictions out.
         is_unique = before.factorization.is_sparse & (own.status == Status.OK)
         is_null = is_unique[:, None] & (np.arange(factorization.factor.shape[-1]) >= factorization.rank[:, None])

@@ -118,12 +118,9 @@ def factorization_of(spec: ColumnSpec, factors: Factors, before: Factorization) 
         has_constant = missed <= noise + SUM_ERROR * epsilon(spec.dtype) * factors.length(factors.used)
         has_constant = jnp.where(is_unpenalised(before.ridge), has_constant, before.has_constant)
     unit_stderr = scaled(factors.unit_stderr, exponent[-spec.reported :])
-    return before._replace(
-        factor=scaled(working.T, exponent[:, None]),
-        unit_stderr=jnp.where(factors.determined, unit_stderr, jnp.nan),
-        rank=factors.kept.sum(dtype=jnp.int32),
-        has_constant=has_constant,
-    )
+    factor, unit_stderr = scaled(working.T, exponent[:, None]), jnp.where(factors.determined, unit_stderr, jnp.nan)
+    count = factors.kept.sum(dtype=jnp.int32)
+    return before._replace(factor=factor, unit_stderr=unit_stderr, rank=count, has_constant=has_constant)
 
 
 def statistics_hold(spec: ColumnSpec, factors: Factors, factorization: Factorization) -> Array:
