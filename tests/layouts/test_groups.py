@@ -120,7 +120,7 @@ def test_what_is_compiled_ahead_for_short_groups_is_what_they_need(monkeypatch):
     monkeypatch.setattr(programs, "compiled", lambda own, *more: stages.update(own) or compiled(own, *more))
     with flagged():
         mf.fit(np.arange(101.0), np.sin(np.arange(101.0)), by=np.arange(101) // 100)
-    assert [stage.kernel.__name__ for stage in stages].count("sum_rows") == 1
+    assert [stage.kernel.__name__ for stage in stages].count("accumulate") == 1
 
 
 def test_no_rows_or_no_keys():
