@@ -27,6 +27,8 @@ ITERATION_LANES = {4: 128, 24: 64}  # Each step reads the whole block again, so 
 EXACT_LANES = {16: 64}  # Pairs of floats take twice the memory.
 
 # Buffers, which are reused because fresh pages cost more than a copy.
+# A program maps up to three regions of memory for each 1,000 characters, and Linux aborts a process at 65,530.
+KEPT_PROGRAM_TEXT = 12 * 10**6  # About 600 ordinary programs, or 45 of QR.
 KEPT_OUTPUTS = 8  # Programs whose output buffers a thread keeps: enough for all the passes of one call.
 KEPT_TABLE_BYTES = 2**24  # A larger table of group sums is given back.
 KEPT_INPUT_BYTES = 5 * 2**22  # The largest ordinary chunk, and its padding.

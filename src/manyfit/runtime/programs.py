@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache
 from math import prod
 from typing import NamedTuple, TypeAlias, cast
 
@@ -31,6 +31,7 @@ from manyfit.types import Kernel, PyTree, Shape
 BLOCKS, FITS, GOES_ON, OFFSETS = range(4)
 Leaf: TypeAlias = Form | tuple[Shape, np.dtype]  # An operand, or the shape and type of a constant.
 Outputs: TypeAlias = Packing | SegmentSum
+_sizes: list[int] = []  # Of the programs that are kept, in characters of their text.
 _donated = threading.local()  # Each thread's output buffers, by program.
 
 
@@ -80,7 +81,7 @@ def standard_rules() -> Iterator[None]:
         yield
 
 
-@lru_cache(maxsize=256)
+@cache
 def compiled(signatures: tuple[Signature, ...], capacity: int, device: Device, x64: bool) -> list[Program]:
     """Each program compiles on another thread, and is waited for only when it is called."""
     pipeline: list[Program] = []
@@ -90,12 +91,16 @@ def compiled(signatures: tuple[Signature, ...], capacity: int, device: Device, x
     return pipeline
 
 
-@lru_cache(maxsize=512)
+@cache
 def _program(own: Signature, before: Packing | None, lanes: int, capacity: int, device: Device, x64: bool) -> Program:
     """Kept apart from its pipeline, since one solver serves any number of rows."""
     with jax.enable_x64(x64), standard_rules(), jax.disable_jit(False), jax.default_device(device):
         traced, packing = trace(own, before, lanes, capacity)
         lowered = traced.lower()
+    _sizes.append(len(lowered.as_text()))
+    if sum(_sizes) > tuning.KEPT_PROGRAM_TEXT:  # Those that are still wanted are compiled once more.
+        for forget in (compiled.cache_clear, _program.cache_clear, _sizes.clear):
+            forget()
     options = dict(compiler_options.tuning()) if device.platform == "cpu" else {}
     options |= compiler_options.REORDERING if own.reorders else {}
     return Program(threads.compiler().submit(lowered.compile, options), packing, capacity, device)
@@ -159,7 +164,8 @@ def trace(signature: Signature, before: Packing | None, lanes: int, capacity: in
         packing = Packing.of(results, lanes if signature.fits_last else None)
     donated = [spec(*shape) for shape in packing.shapes(capacity)]
     loop.__name__ = getattr(signature.kernel, "__name__", "program")
-    return jax.jit(loop, donate_argnums=3, keep_unused=True).trace(counts, inputs, previous, donated), packing
+    # With `keep_unused`, JAX 0.12 would hold on to the program for ever.
+    return jax.jit(loop, donate_argnums=3).trace(counts, inputs, previous, donated), packing
 
 
 def _is_slow_by_columns(form: Form) -> bool:
