@@ -4,6 +4,8 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
+import jax
+import numpy as np
 import pytest
 import xarray as xr
 from distributed import Client, LocalCluster
@@ -51,3 +53,9 @@ def test_two_dask_workers():
         assert os.getpid() not in client.run(os.getpid).values()
     with flagged():
         xr.testing.assert_allclose(found, mf.fit_along(cube, "time", outputs=["residuals"]), rtol=1e-9)
+
+
+def test_a_mesh_of_one_accelerator(as_accelerator):
+    mesh = jax.make_mesh((1,), ("fits",), (jax.sharding.AxisType.Explicit,), devices=jax.devices()[:1])
+    y = jax.device_put(np.array([[1, 3, 2, 6], [2, 6, 4, 12]], np.float32), jax.NamedSharding(mesh, jax.P("fits")))
+    np.testing.assert_allclose(mf.fit(np.arange(4), y).coef[:, 1], [1.4, 2.8], 1e-5)

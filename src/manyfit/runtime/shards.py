@@ -67,7 +67,7 @@ def _sharding_of(operand: Batched) -> tuple[AnyMesh, MeshAxes] | None:
     array, batch = operand.array, operand.batch
     is_traced = isinstance(array, jax.core.Tracer)
     sharding = jax.typeof(array).sharding if is_traced else array.sharding
-    if not isinstance(sharding, NamedSharding) or sharding.mesh.size < 2 or AxisType.Manual in sharding.mesh.axis_types:
+    if not isinstance(sharding, NamedSharding) or sharding.mesh.empty or AxisType.Manual in sharding.mesh.axis_types:
         return None
     mesh, spec = sharding.mesh, (*sharding.spec, *[None] * len(batch))[: len(batch)]
     if is_traced and AxisType.Explicit not in mesh.axis_types:
