@@ -73,8 +73,8 @@ Choice = TypeVar("Choice")
 def method_for(options: Mapping[str, object], dtype: np.dtype, is_small: bool = False) -> Method:
     """`options` are those of `fit`, with their defaults filled in. See `Job` for `is_small`."""
     cov = options["cov"].lower() if isinstance(options["cov"], str) else options["cov"]
-    solver = _chosen("solver", options["solver"], SOLVERS, Solver, "mf.GradientDescent(...)")
-    loss = _chosen("loss", options["loss"], LOSSES, Loss, "mf.Quantile(q) or a mf.Huber(k)")
+    solver = _chosen("solver", options["solver"], SOLVERS, Solver, "solver such as mf.GradientDescent(...)")
+    loss = _chosen("loss", options["loss"], LOSSES, Loss, "loss such as mf.Quantile(q) or mf.Huber(k)")
     covariance = _chosen("cov", cov, COVARIANCES, Covariance, "mf.NeweyWest(lags)")
     given = {"solver": solver is not SOLVERS["auto"], "loss": loss is not None, "cov": covariance is not None}
     given |= {name: options[name] is not None for name in ("ridge", "lasso")}

@@ -3,6 +3,7 @@ import pytest
 import statsmodels.api as sm
 
 import manyfit as mf
+from manyfit.losses.irls import ReweightedLoss
 from tests.checks import assert_close, flagged, gappy_curves, with_ones
 
 
@@ -37,3 +38,12 @@ def test_perfect_and_empty_fits():
 def test_k_must_be_positive():
     with pytest.raises(ValueError, match="k must be"):
         mf.Huber(0)
+
+
+def test_a_loss_that_leaves_too_few_rows_is_not_ok():
+    class NearestRowOnly(ReweightedLoss):
+        def irls_weights(self, size):
+            return (size == size.min(-1, keepdims=True)).astype(size.dtype)
+
+    with pytest.warns(mf.FitWarning, match="NOT_CONVERGED"):
+        mf.fit([0.0, 1, 2, 4], [1.0, 3, 2, 7], loss=NearestRowOnly())

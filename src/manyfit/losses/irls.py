@@ -47,7 +47,8 @@ class ReweightedLoss(Loss):
             moved = norm(change / scale) * scale
             # Steps shrink in a steady ratio, so all that are still to come add up to moved / (1 - ratio).
             has_arrived = moved <= aim * scale * jnp.maximum(1 - moved / moved_before, 0) + rounding
-            return Step(w + change, moved, moved < jnp.inf, has_arrived)
+            is_determined = (reweighted[:, 0] > 0).sum(-1) >= problem.kept.sum(0)  # A loss may give rows no weight.
+            return Step(w + change, moved, is_determined & (moved < jnp.inf), has_arrived)
 
         start = row_sum(X * (weights * y)).T / count
         end = iterate(step, start, jnp.zeros(len(y), X.dtype), jnp.ones(len(y), bool), MOST_STEPS)

@@ -66,7 +66,7 @@ class _Descent(IterativeSolver):
         return self.history
 
     def has_arrived(self, quadratic: Quadratic, w: Array, half_gradient: Array) -> Array:
-        return quadratic.has_arrived(w, half_gradient, self.tol)
+        return quadratic.has_arrived(w, half_gradient)
 
     def rate(self, quadratic: Quadratic) -> Array:
         """The multiple of half the gradient to take: by default the inverse of a bound on the largest eigenvalue."""

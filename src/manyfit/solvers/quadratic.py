@@ -3,6 +3,7 @@
 Written for one fit; further fits lie along the last axis.
 """
 
+import numbers
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -38,6 +39,7 @@ class Quadratic(NamedTuple):
     minimum: Array  # (p,): by the closed form. It is there to judge convergence by.
     to_slopes: Array  # From w to the reported slopes, per standard deviation of their columns.
     spread: Array  # The standard deviation of y.
+    aim: Array | float  # The solver's `tol`, or else as far within the promise as the precision allows.
 
     def times(self, w: Array) -> Array:
         """`curvature @ w`."""
@@ -50,13 +52,12 @@ class Quadratic(NamedTuple):
         return jnp.maximum(self.constant + inner(w, half_gradient - self.linear), 0)
 
     def has_arrived(self, w: Array, half_gradient: Array, tolerance: Array | float | None = None) -> Array:
-        """Whether both the fitted values and the slopes are near the minimum: a small gradient proves neither.
-
-        By default that is as far within the promise as the precision allows.
-        """
-        promised, error = tolerances_for(w.dtype), w - self.minimum
-        if tolerance is None:
-            tolerance = promised.iterative / (100 if w.dtype == np.float64 else 10)
+        """Whether both the fitted values and the slopes are near the minimum: a small gradient proves neither."""
+        promised, error, tolerance = (
+            tolerances_for(w.dtype),
+            w - self.minimum,
+            self.aim if tolerance is None else tolerance,
+        )
         slopes = jnp.maximum(norm(apply(self.to_slopes, self.minimum)), promised.floor * self.spread)
         fitted_near = abs(inner(error, half_gradient)) <= (tolerance * self.spread) ** 2
         return fitted_near & (norm(apply(self.to_slopes, error)) <= tolerance * slopes)
@@ -76,6 +77,10 @@ class IterativeSolver(FirstStage, Solver):
     tol: float | None = None  # The distance from the minimum within which a fit is OK; by default that promised.
 
     iterates = True
+
+    def __post_init__(self) -> None:
+        if self.tol is not None and not (isinstance(self.tol, numbers.Real) and 0 < self.tol < 1):
+            raise ValueError(f"tol must be between 0 and 1, or None, got {self.tol!r}")
 
     @abstractmethod
     def minimise(self, quadratic: Quadratic, active: Array) -> Minimum:
@@ -104,7 +109,8 @@ class IterativeSolver(FirstStage, Solver):
         constant = whole[-1, -1] / weight + inner(start, at_start - 2 * products)
         to_slopes = jnp.nan_to_num(factored.factorization.deviation)[:, None] * to_raw[1:]
         spread = jnp.where(closed.total_norm > 0, closed.total_norm / jnp.sqrt(weight), abs(y_shift))
-        quadratic = Quadratic(curvature, linear, constant, minimum, to_slopes, spread)
+        aim = promised.iterative / (100 if spec.dtype == np.float64 else 10) if self.tol is None else self.tol
+        quadratic = Quadratic(curvature, linear, constant, minimum, to_slopes, spread, aim)
         usable = closed.status < Status.EMPTY
 
         w, steps, history = self.minimise(quadratic, usable)
