@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from types import ModuleType
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -43,7 +44,7 @@ class Twofold:
 
     def fractions(self) -> np.ndarray:
         """The exact values, for pairs that are not being traced."""
-        return _as_fractions(self.high) + _as_fractions(self.low)
+        return cast(np.ndarray, _as_fractions(self.high) + _as_fractions(self.low))
 
     def map(self, function: Callable[[Array], Array]) -> Twofold:
         """Apply an exact linear operation, such as a reshape or a scaling by a power of two."""

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 import jax
 
-Options = Mapping[str, bool | int | str]
+Options = Mapping[str, Any]  # JAX takes whole numbers too, though older releases do not declare it.
 
 # Our threads and our own runs of rows do what these passes would, and they get in the way.
 _UNWANTED = ["cpu-parallel-task-assigner", "tree_reduction_rewriter"]

@@ -58,7 +58,7 @@ class Program:
         buffers = cast(dict[Program, list[Array]], vars(_donated))
         packs = self.compiling.result()(counts, inputs, previous, buffers.pop(self, None) or self._new_buffers())
         buffers[self] = packs
-        if len(buffers) > tuning.KEPT_OUTPUTS:
+        while len(buffers) > tuning.KEPT_OUTPUTS:
             del buffers[next(iter(buffers))]
         return packs
 
